@@ -1,0 +1,60 @@
+"""An agent: what it sees, and the roles that it can play."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from refpop.agents.learners import Learner
+from refpop.agents.receivers import Receiver
+from refpop.agents.senders import Sender, greedy
+from refpop.envs.channel import Channel
+
+
+class Speaker(nn.Module):
+    """A sender with the learner that trains it."""
+
+    def __init__(self, sender: Sender, learner: Learner) -> None:
+        super().__init__()
+        self.sender, self.learner = sender, learner
+
+
+@dataclass(eq=False)
+class Agent:
+    name: str
+    encoder_kind: str
+    table: Tensor  # [rows, D]: its encoder's scaled features for every view; row i is image i
+    channel: Channel
+    speaker: Speaker | None
+    receiver: Receiver | None
+    learning_rate: float
+
+    def roles(self) -> dict[str, nn.Module]:
+        roles = {"speaker": self.speaker, "receiver": self.receiver}
+        return {name: role for name, role in roles.items() if role is not None}
+
+    @torch.no_grad()
+    def describe(self, features: Tensor) -> Tensor:
+        """The greedy message [B, L] for each of [B, D]."""
+        if self.speaker is None:
+            raise ValueError(f"agent '{self.name}' has no sender")
+        symbols: Tensor = self.speaker.sender.eval()(features, greedy).symbols.argmax(-1)
+        return self.channel.transmit(symbols)
+
+    @torch.no_grad()
+    def read(self, messages: Tensor) -> Tensor:
+        """The query [B, H] for each of the messages [B, L]."""
+        return self._listening().read(
+            one_hot(self.channel.transmit(messages), self.channel.vocab_size).float()
+        )
+
+    @torch.no_grad()
+    def see(self, features: Tensor) -> Tensor:
+        """The key [M, H] for each of [M, D]."""
+        return self._listening().see(features)
+
+    def _listening(self) -> Receiver:
+        if self.receiver is None:
+            raise ValueError(f"agent '{self.name}' has no receiver")
+        return self.receiver.eval()

@@ -1,0 +1,1 @@
+"""Encoders: images to features z and, for some, concepts z'."""

@@ -1,0 +1,171 @@
+"""Backbones, cut into a trunk and a last block."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+import torch
+from timm.layers import get_notrace_functions, get_notrace_modules
+from timm.models.resnet import BasicBlock
+from torch import Tensor, fx, nn
+
+from refpop.datasets.errors import InputError, suggest
+
+SMALL = "small"
+SMALL_IMAGE_SIZE = 48
+
+
+@dataclass
+class Backbone:
+    """`block(trunk(pixels))` takes uint8 images [B, H, W, 3] to feature maps [B, width, h, w]."""
+
+    trunk: nn.Module
+    block: nn.Module
+    width: int
+    image_size: int
+
+    def whole(self) -> nn.Sequential:
+        return nn.Sequential(self.trunk, self.block)
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean))
+        self.register_buffer("std", 255 * torch.tensor(std))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # The permuted view is channels-last in memory, which convolutions run fastest on.
+        return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+class AsFeatureMap(nn.Module):
+    """Brings transformers' tokens and channels-last outputs to [B, C, h, w]."""
+
+    def __init__(self, channels_last: bool) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+
+    def forward(self, output: Tensor) -> Tensor:
+        if output.ndim < 4:
+            return output.reshape(len(output), -1, 1, output.shape[-1]).permute(0, 3, 1, 2)
+        return output.permute(0, 3, 1, 2) if self.channels_last else output
+
+
+def full_name(name: str, pretrained: bool) -> str:
+    """Check a backbone's name, and add the tag of the weights that it stands for."""
+    if name == SMALL:
+        if pretrained:
+            raise InputError("vision.weights: the small backbone has no pretrained weights; use 'none'")
+        return name
+    architecture = name.partition(".")[0]
+    if not timm.is_model(architecture):
+        known = [SMALL, "resnet18", "resnet50", "vgg16", "densenet161"]
+        hint = suggest(name, timm.list_models())
+        hint = hint if hint.startswith("did") else f"{suggest(name, known)}, or any timm model"
+        raise InputError(f"vision.backbone: '{name}' is not a timm model; {hint}")
+    tagged = timm.list_pretrained(f"{architecture}.*")
+    if name != architecture and name not in tagged:
+        raise InputError(f"vision.backbone: timm has no '{name}'; {suggest(name, tagged)}")
+    if pretrained and not tagged:
+        raise InputError(f"vision.weights: timm has no pretrained '{name}'; give a weights file, or 'none'")
+    settings = timm.get_pretrained_cfg(name)
+    return f"{architecture}.{settings.tag}" if settings and settings.tag else name
+
+
+def build_backbone(name: str, image_size: int | None, weights: bool | Path = False) -> Backbone:
+    """`weights` is True for the hub's, a file, or False for random ones."""
+    if name == SMALL:
+        return _small(image_size or SMALL_IMAGE_SIZE)
+    model = _create(name, weights).eval()
+    settings = timm.data.resolve_model_data_config(model)
+    size = image_size or settings["input_size"][-1]
+    trunk, block = _cut(_Features(model))
+    backbone = Backbone(
+        nn.Sequential(Normalise(settings["mean"], settings["std"]), trunk),
+        nn.Sequential(block, AsFeatureMap(getattr(model, "output_fmt", None) == "NHWC")),
+        width=0,
+        image_size=size,
+    )
+    try:
+        # Measured, because `num_features` is not always the output's width.
+        with torch.no_grad():
+            backbone.width = backbone.whole().eval()(torch.zeros(1, size, size, 3)).shape[1]
+    except (AssertionError, RuntimeError):
+        raise InputError(f"vision.image_size: '{name}' does not take {size} pixels; leave it out") from None
+    return backbone
+
+
+def _create(name: str, weights: bool | Path) -> nn.Module:
+    if isinstance(weights, Path):
+        try:
+            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)})
+        except Exception as error:  # each weight format fails in its own way
+            raise InputError(f"vision.weights: '{weights}' does not hold weights for '{name}'") from error
+    try:
+        return timm.create_model(name, pretrained=weights)
+    except Exception as error:  # so does each HTTP client
+        raise InputError(
+            f"vision.weights: could not download '{name}' ({type(error).__name__}); copy model.safetensors "
+            f"from huggingface.co/timm/{name} and pass --set vision.weights=PATH"
+        ) from error
+
+
+def _small(image_size: int) -> Backbone:
+    layers: list[nn.Module] = [Normalise((0.25,) * 3, (0.25,) * 3)]
+    for inputs, outputs, kernel, stride in ((3, 16, 5, 2), (16, 32, 3, 2), (32, 64, 3, 2), (64, 64, 3, 2)):
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+    return Backbone(nn.Sequential(*layers), BasicBlock(64, 64), 64, image_size)
+
+
+class _Features(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        output: Tensor = self.model.forward_features(images)  # type: ignore[operator]
+        return output
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        whole = (nn.Conv2d, nn.Linear, nn.BatchNorm2d, *get_notrace_modules())
+        return isinstance(module, whole) or super().is_leaf_module(module, name)
+
+
+def _cut(network: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """Split at the last point before the final weighted layer through which a single tensor flows.
+
+    That leaves the last residual block of a ResNet, the last dense block of a DenseNet, the last
+    convolution of a VGG and the last MLP of a transformer, with no rule for any of them.
+    """
+    graph = _Tracer(autowrap_functions=tuple(get_notrace_functions())).trace(network)
+    nodes = list(graph.nodes)
+    last_weighted = max(
+        index
+        for index, node in enumerate(nodes)
+        if node.op == "call_module"
+        and any(weight.ndim > 1 for weight in network.get_submodule(str(node.target)).parameters())
+    )
+    position = {node: index for index, node in enumerate(nodes)}
+    cut = needed_until = 0
+    for index, node in enumerate(nodes[:last_weighted]):
+        if needed_until <= index:
+            cut = index
+        needed_until = max(needed_until, *(position[user] for user in node.users), 0)
+    return _section(network, nodes[: cut + 1]), _section(network, nodes[cut:-1])
+
+
+def _section(network: nn.Module, nodes: list[fx.Node]) -> nn.Module:
+    """The module that takes the first node's value to the last one's."""
+    graph = fx.Graph()
+    copies = {nodes[0]: graph.placeholder("x")}
+    for node in nodes[1:]:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(copies[nodes[-1]])
+    return fx.GraphModule(network, graph)

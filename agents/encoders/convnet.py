@@ -1,0 +1,35 @@
+"""The plain encoder: a fine-tuned classifier."""
+
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, layer_norm
+
+from refpop.agents.encoders.base import Body, Encoder, Encoding
+from refpop.agents.encoders.lessons import Lessons
+from refpop.datasets.imageset import Indices
+
+# Adam moves each logit in proportion to the number of features, so the head's rate is this over that.
+HEAD_RATE_TIMES_WIDTH = 4.0
+
+
+class ConvNet(Encoder):
+    """z is the pooled feature map. There is no z'."""
+
+    def __init__(self, body: Body, classes: int, *, epochs: float, learning_rate: float) -> None:
+        super().__init__()
+        self.body = body.network
+        self.head = nn.Linear(body.width, classes)
+        self.epochs, self.learning_rate = epochs, learning_rate
+
+    def forward(self, inputs: Tensor) -> Encoding:
+        features = self.body(inputs).mean((2, 3))
+        # Backbones' features differ a hundredfold in scale; normalised, one learning rate serves them all.
+        return Encoding(features, None, self.head(layer_norm(features, features.shape[1:])))
+
+    def fit(self, lessons: Lessons) -> None:
+        lessons.train("classifying", self.epochs, self.rates(), lambda rows: self.loss(lessons, rows))
+
+    def rates(self) -> list[tuple[nn.Module, float]]:
+        return [(self.body, self.learning_rate), (self.head, HEAD_RATE_TIMES_WIDTH / self.head.in_features)]
+
+    def loss(self, lessons: Lessons, rows: Indices) -> Tensor:
+        return cross_entropy(self(lessons.load(rows)).logits, lessons.labels(rows), label_smoothing=0.1)

@@ -1,0 +1,107 @@
+"""What an encoder learns from, and the loop that teaches it. Only training images are reachable here."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from refpop.agents.hardware import Hardware
+from refpop.datasets.imageset import Indices
+from refpop.datasets.progress import Track
+from refpop.datasets.rows import read_rows
+from refpop.datasets.views import Views
+
+BATCH_SIZE = 32
+# A handful of photographs still needs a useful number of updates.
+MIN_BATCHES_PER_EPOCH = 40
+
+
+def load_inputs(path: Path, rows: Indices, device: torch.device) -> Tensor:
+    """Rows of stored pixels or activations, as a network takes them."""
+    return unpack(torch.from_numpy(read_rows(path, rows)).to(device))
+
+
+def pack(activations: Tensor) -> Tensor:
+    """Activations as they are stored: channels last, in half precision."""
+    return activations.movedim(1, -1).half()
+
+
+def unpack(stored: Tensor) -> Tensor:
+    return stored if stored.dtype == torch.uint8 else stored.float().movedim(-1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    inputs: Path  # one row for each view
+    views: Views
+    hardware: Hardware
+    rng: np.random.Generator
+    track: Track
+    learner: str  # named on the progress bars
+
+    @cached_property
+    def _labels(self) -> Indices:
+        images = self.views.images
+        return np.searchsorted(images.training_classes, images.labels[self.views.image_of_row])
+
+    @property
+    def plain_rows(self) -> Indices:
+        """The training images without augmentation. These rows are also their indices in the image set."""
+        return self.views.images.splits["train"]
+
+    def sample(self, most: int) -> Indices:
+        """Up to `most` training rows, taken from each class in turn."""
+        rows = self.rng.permutation(self.views.training_rows)
+        rows = rows[np.argsort(self._labels[rows], kind="stable")]
+        rank = np.arange(len(rows)) - np.searchsorted(self._labels[rows], self._labels[rows])
+        return rows[np.argsort(rank, kind="stable")[:most]]
+
+    def labels(self, rows: Indices) -> Tensor:
+        """Classes, numbered among the training classes."""
+        return torch.from_numpy(self._labels[rows]).to(self.hardware.device)
+
+    def load(self, rows: Indices) -> Tensor:
+        return load_inputs(self.inputs, rows, self.hardware.device)
+
+    def sweep(self, rows: Indices, stage: str) -> Iterable[Indices]:
+        """The rows in order, a batch at a time."""
+        batches = np.array_split(rows, math.ceil(len(rows) / BATCH_SIZE))
+        return self.track(batches, len(batches), f"{self.learner}: {stage}")
+
+    def train(
+        self,
+        stage: str,
+        epochs: float,
+        rates: Iterable[tuple[nn.Module | nn.Parameter, float]],
+        loss: Callable[[Indices], Tensor],
+        rows: Indices | None = None,
+    ) -> None:
+        """Minimise `loss` of batches of `rows`, by default all training rows, by Adam.
+
+        Each part has its own rate, which warms up and decays to zero.
+        """
+        rows = self.views.training_rows if rows is None else rows
+        steps = math.ceil(epochs * max(len(rows) / BATCH_SIZE, MIN_BATCHES_PER_EPOCH))
+        groups = [
+            {"params": [part] if isinstance(part, Tensor) else part.parameters(), "lr": rate, "peak": rate}
+            for part, rate in rates
+        ]
+        optimiser = torch.optim.Adam(groups, fused=True)
+        batches = self._shuffled_batches(rows)
+        for step in self.track(range(steps), steps, f"{self.learner}: {stage}"):
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * min((step + 1) / 4, 1, 2 * (1 - step / steps))
+            with self.hardware.autocast():
+                value = loss(next(batches))
+            value.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def _shuffled_batches(self, rows: Indices) -> Iterator[Indices]:
+        while True:
+            yield from np.array_split(self.rng.permutation(rows), max(1, len(rows) // BATCH_SIZE))

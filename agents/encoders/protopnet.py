@@ -1,0 +1,163 @@
+"""ProtoPNet (Chen et al. 2019): an image is described by how much it resembles learned patches."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, layer_norm
+
+from refpop.agents.encoders.base import Body, Encoder, Encoding
+from refpop.agents.encoders.lessons import Lessons
+from refpop.datasets.errors import InputError
+from refpop.datasets.imageset import Indices
+
+CHANNELS = 128
+CLUSTER_WEIGHT, SEPARATION_WEIGHT, L1_WEIGHT = 0.8, 0.08, 1e-4
+# A slow add-on stays close to a random projection, which keeps the detail that tells birds of one kind apart.
+ADD_ON_RATE, ADD_ON_GAIN, PROTOTYPE_RATE = 5e-4, 3.0, 3e-3
+# Multiples of `epochs`. The warm-up is cheap, because the body's output for its views is computed once.
+WARM_UP_EPOCHS, JOINT_EPOCHS = 6.0, 0.5
+MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS = 1024, 16
+LAST_LAYER_STEPS, LAST_LAYER_RATE, LAST_LAYER_VIEWS_PER_CLASS = 200, 1e-2, 32
+
+
+def similarity(distances: Tensor) -> Tensor:
+    return torch.log((distances + 1) / (distances + 1e-4))
+
+
+def squared_distances(patches: Tensor, prototypes: Tensor) -> Tensor:
+    """[B, P, C] and [K, C] -> [B, P, K], in full precision: the similarity magnifies errors near zero."""
+    with torch.autocast(patches.device.type, enabled=False):
+        # Centring the sigmoid's range makes the terms that cancel smaller.
+        patches, prototypes = patches.float() - 0.5, prototypes - 0.5
+        squares = patches.square().sum(-1, keepdim=True) + prototypes.square().sum(-1)
+        return (squares - 2 * patches @ prototypes.T).relu()
+
+
+def cluster_and_separation(distances: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean distance [B, K] to the nearest prototype of an image's own class, and to that of any other."""
+    cluster = distances.masked_fill(~own, CHANNELS).amin(1).mean()
+    separation = distances.masked_fill(own, CHANNELS).amin(1).mean()
+    return cluster, separation
+
+
+class ProtoPNet(Encoder):
+    """z = z' is the similarity to each prototype. `sources` [K, 2] gives each one's image and patch."""
+
+    owners: Tensor
+    sources: Tensor
+
+    def __init__(
+        self, body: Body, classes: int, *, concepts: int | None, epochs: float, learning_rate: float
+    ) -> None:
+        super().__init__()
+        concepts = concepts or classes * max(1, min(10, 1000 // classes))
+        if concepts < classes:
+            raise InputError(
+                f"encoder.concepts: a ProtoPNet needs a prototype for each of the {classes} training "
+                f"classes; use {classes} or more, not {concepts}"
+            )
+        self.body = body.network
+        # The two 1x1 convolutions, as linear layers over positions.
+        first, second = nn.Linear(body.width, CHANNELS), nn.Linear(CHANNELS, CHANNELS)
+        second.weight.data *= ADD_ON_GAIN
+        self.add_on = nn.Sequential(first, nn.ReLU(), second, nn.Sigmoid())
+        self.prototypes = nn.Parameter(torch.rand(concepts, CHANNELS))
+        self.register_buffer("owners", torch.arange(concepts) * classes // concepts)
+        self.register_buffer("sources", torch.zeros(concepts, 2, dtype=torch.long))
+        self.last_layer = nn.Parameter(torch.where(self._own(torch.arange(classes)), 1.0, -0.5))
+        self.epochs, self.learning_rate = epochs, learning_rate
+
+    def patches(self, maps: Tensor) -> Tensor:
+        """The body's feature maps to [B, h * w, CHANNELS]."""
+        positions = maps.flatten(2).mT
+        patches: Tensor = self.add_on(layer_norm(positions, positions.shape[-1:]))
+        return patches
+
+    def distances(self, maps: Tensor) -> Tensor:
+        return squared_distances(self.patches(maps), self.prototypes).amin(1)
+
+    def forward(self, inputs: Tensor) -> Encoding:
+        similarities = similarity(self.distances(self.body(inputs)))
+        return Encoding(similarities, similarities, similarities @ self.last_layer.T)
+
+    def concept_classes(self) -> Tensor:
+        return self.owners
+
+    def findings(self) -> dict[str, float]:
+        return {"prototypes": len(self.sources), "distinct_prototypes": len(self.sources.cpu().unique(dim=0))}
+
+    def loss(self, maps: Tensor, labels: Tensor) -> Tensor:
+        distances = self.distances(maps)
+        cluster, separation = cluster_and_separation(distances, self._own(labels))
+        mistakes = cross_entropy(similarity(distances) @ self.last_layer.detach().T, labels)
+        return mistakes + CLUSTER_WEIGHT * cluster - SEPARATION_WEIGHT * separation
+
+    def fit(self, lessons: Lessons) -> None:
+        head: list[tuple[nn.Module | nn.Parameter, float]]
+        head = [(self.add_on, ADD_ON_RATE), (self.prototypes, PROTOTYPE_RATE)]
+        self._warm_up(lessons, head)
+        lessons.train(
+            "joint training",
+            JOINT_EPOCHS * self.epochs,
+            [*((part, rate / 3) for part, rate in head), (self.body, self.learning_rate)],
+            lambda rows: self.loss(self.body(lessons.load(rows)), lessons.labels(rows)),
+        )
+        self.push(lessons)
+        self._fit_last_layer(lessons)
+
+    def _warm_up(self, lessons: Lessons, head: list[tuple[nn.Module | nn.Parameter, float]]) -> None:
+        rows = np.sort(lessons.sample(max(MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS * len(self.last_layer))))
+        with torch.no_grad(), lessons.hardware.autocast():
+            maps = torch.cat(
+                [self.body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
+            )
+        self._start_from_patches(maps, lessons.labels(rows), lessons.rng)
+
+        def loss(batch: Indices) -> Tensor:
+            return self.loss(maps[np.searchsorted(rows, batch)].float(), lessons.labels(batch))
+
+        lessons.train("warming up", WARM_UP_EPOCHS * self.epochs, head, loss, rows)
+
+    @torch.no_grad()
+    def _start_from_patches(self, maps: Tensor, labels: Tensor, rng: np.random.Generator) -> None:
+        """Start each prototype at a strong patch of its class, so that the push has little to move."""
+        for prototype, owner in zip(self.prototypes, self.owners, strict=True):
+            image = maps[rng.choice(np.flatnonzero((labels == owner).cpu()))][None].float()
+            strength = image.square().sum(1).flatten().cpu().numpy().astype(float) + 1e-9
+            prototype.copy_(self.patches(image)[0, rng.choice(len(strength), p=strength / strength.sum())])
+
+    @torch.no_grad()
+    def push(self, lessons: Lessons) -> None:
+        """Move each prototype onto the nearest patch of an unaugmented training image of its class."""
+        nearest = torch.full_like(self.prototypes[:, 0], torch.inf)
+        pushed = self.prototypes.clone()
+        for rows in lessons.sweep(lessons.plain_rows, "pushing prototypes"):
+            patches = self.patches(self.body(lessons.load(rows)))
+            foreign = ~self._own(lessons.labels(rows))[:, None]
+            distances = squared_distances(patches, self.prototypes).masked_fill(foreign, torch.inf)
+            distance, place = distances.flatten(0, 1).min(0)
+            image, patch = place // patches.shape[1], place % patches.shape[1]
+            closer = distance < nearest
+            nearest[closer] = distance[closer]
+            pushed[closer] = patches[image, patch][closer]
+            self.sources[closer] = torch.stack([torch.from_numpy(rows).to(image)[image], patch], 1)[closer]
+        self.prototypes.copy_(pushed)
+
+    def _fit_last_layer(self, lessons: Lessons) -> None:
+        rows = lessons.sample(LAST_LAYER_VIEWS_PER_CLASS * len(self.last_layer))
+        with torch.no_grad(), lessons.hardware.autocast():
+            seen = torch.cat(
+                [self(lessons.load(batch)).features for batch in lessons.sweep(rows, "last layer")]
+            )
+        labels = lessons.labels(rows)
+        foreign = ~self._own(torch.arange(len(self.last_layer), device=labels.device))
+        optimiser = torch.optim.Adam([self.last_layer], LAST_LAYER_RATE)
+        for _ in range(LAST_LAYER_STEPS):
+            mistakes = cross_entropy(seen @ self.last_layer.T, labels)
+            (mistakes + L1_WEIGHT * (self.last_layer * foreign).abs().sum()).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def _own(self, labels: Tensor) -> Tensor:
+        """[B, K]: whether each prototype belongs to each label."""
+        return labels[:, None] == self.owners

@@ -1,0 +1,173 @@
+"""The part of vision that agents share: a backbone's weights, and its trunk's output for every view."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from refpop.agents.encoders.backbones import Backbone, build_backbone, full_name
+from refpop.agents.encoders.base import Body
+from refpop.agents.encoders.lessons import Lessons, pack
+from refpop.agents.hardware import Hardware, initialising
+from refpop.datasets.cache import cached, hash_file
+from refpop.datasets.errors import InputError
+from refpop.datasets.imageset import Indices
+from refpop.datasets.progress import Track
+from refpop.datasets.rows import write_rows
+from refpop.datasets.seeds import derive_rng, derive_seed
+from refpop.datasets.views import IMAGES_PER_BATCH, Views
+
+WEIGHTS, INPUTS = "weights.safetensors", "inputs.npy"
+PRETRAINING_EPOCHS, PRETRAINING_RATE = 10, 5e-3
+# Few enough that a layer's activations stay in the CPU's cache.
+CPU_PIXELS_PER_PASS = 4 * 224 * 224
+
+
+@dataclass(frozen=True)
+class Vision:
+    """Which backbone an encoder stands on, and how much of it the encoder trains."""
+
+    backbone: str
+    weights: str  # "pretrained", "none" or a file
+    image_size: int | None = None
+    train: str = "last_block"  # or "whole"
+
+    def build(self) -> Backbone:
+        """The architecture, with arbitrary weights."""
+        with initialising(0):
+            return build_backbone(self.backbone, self.image_size)
+
+    def divide(self, backbone: Backbone) -> tuple[nn.Module, Body]:
+        """The frozen part, and a new copy of the part that trains."""
+        block = copy.deepcopy(backbone.block)
+        if self.train == "whole":
+            return nn.Identity(), Body(
+                nn.Sequential(copy.deepcopy(backbone.trunk), block), block, backbone.width
+            )
+        return backbone.trunk, Body(block, block, backbone.width)
+
+
+def save_weights(module: nn.Module, path: Path) -> None:
+    save_file({name: value.cpu().contiguous() for name, value in module.state_dict().items()}, path)
+
+
+@dataclass(eq=False)
+class Trunk:
+    """One backbone looking at one set of views. Nothing is computed until it is asked for."""
+
+    vision: Vision
+    views: Views
+    seed: int  # of a backbone that is trained on the spot
+    hardware: Hardware
+    track: Track
+
+    @cached_property
+    def weights_key(self) -> object:
+        vision = self.vision
+        name = full_name(vision.backbone, pretrained=vision.weights == "pretrained")
+        if vision.weights == "pretrained":
+            return name
+        if vision.weights == "none":
+            return name, vision.image_size, self.views.key, self.seed, self.hardware.key
+        if not Path(vision.weights).is_file():
+            raise InputError(f"vision.weights: no file '{vision.weights}'; give one, 'pretrained' or 'none'")
+        return name, hash_file(Path(vision.weights))
+
+    @cached_property
+    def key(self) -> object:
+        return self.weights_key, self.vision.image_size, self.vision.train, self.views.key, self.hardware.key
+
+    @cached_property
+    def weights(self) -> Path:
+        return cached("backbones", self.weights_key, self._obtain_weights) / WEIGHTS
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        backbone = self.vision.build()
+        backbone.whole().eval().load_state_dict(load_file(self.weights))
+        return backbone
+
+    def rehearse(self) -> Backbone:
+        """A backbone of the right shape, got without training, so that faults show before any work."""
+        _ = self.key
+        return self.vision.build() if self.vision.weights == "none" else self.backbone
+
+    @cached_property
+    def inputs(self) -> Path:
+        """What encoders train on: the trunk's activations, or pixels if the whole network trains."""
+        if self.vision.train == "whole":
+            return self._pixels(self.backbone.image_size)
+        return cached("activations", self.key, self._run_trunk) / INPUTS
+
+    def _batches(self, size: int, stage: str) -> Iterator[NDArray[np.uint8]]:
+        yield from self.track(self.views.pixels(size), -(-len(self.views) // IMAGES_PER_BATCH), stage)
+
+    def _pixels(self, size: int) -> Path:
+        def build(folder: Path) -> None:
+            write_rows(folder / INPUTS, self._batches(size, "Preparing images"), len(self.views))
+
+        return cached("pixels", (self.views.key, size), build) / INPUTS
+
+    def _run_trunk(self, folder: Path) -> None:
+        trunk = FrozenTrunk(self.backbone.trunk, self.hardware)
+        batches = self._batches(self.backbone.image_size, f"Running {self.vision.backbone}")
+        activations = (trunk(torch.from_numpy(pixels)).cpu().numpy() for pixels in batches)
+        write_rows(folder / INPUTS, activations, len(self.views))
+
+    def _obtain_weights(self, folder: Path) -> None:
+        vision = self.vision
+        source = {"pretrained": True, "none": False}.get(vision.weights, Path(vision.weights))
+        with initialising(derive_seed(self.seed, "backbone")):
+            backbone = build_backbone(vision.backbone, vision.image_size, source)
+            if not source:
+                self._pretrain(backbone)
+        save_weights(backbone.whole(), folder / WEIGHTS)
+
+    def _pretrain(self, backbone: Backbone) -> None:
+        """Stands in for ImageNet: learn the training images' classes and, where known, their attributes."""
+        images, device = self.views.images, self.hardware.device
+        known = np.zeros((len(images), 0), np.float32) if images.attributes is None else images.attributes
+        attributes = torch.from_numpy(known[self.views.image_of_row]).to(device)
+        sizes = [len(images.training_classes), attributes.shape[1]]
+        head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(backbone.width, sum(sizes))]
+        network = nn.Sequential(backbone.whole(), *head).to(device).train()
+        rng = derive_rng(self.seed, "backbone")
+        pixels = self._pixels(backbone.image_size)
+        lessons = Lessons(pixels, self.views, self.hardware, rng, self.track, self.vision.backbone)
+
+        def loss(rows: Indices) -> Tensor:
+            classes, guesses = network(lessons.load(rows)).float().split(sizes, 1)
+            wrong = binary_cross_entropy_with_logits(guesses, attributes[rows], reduction="sum") / len(rows)
+            return cross_entropy(classes, lessons.labels(rows)) + 0.25 * wrong
+
+        lessons.train("training from scratch", PRETRAINING_EPOCHS, [(network, PRETRAINING_RATE)], loss)
+
+
+class FrozenTrunk:
+    """Pixels to packed activations, as fast as the device allows."""
+
+    def __init__(self, trunk: nn.Module, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.network = copy.deepcopy(trunk).eval()
+        for name, part in self.network.named_children():
+            if isinstance(part, torch.fx.GraphModule):
+                self.network.set_submodule(name, fuse(part, inplace=True, no_trace=True))
+        self.network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        on_cpu = self.hardware.device.type == "cpu"
+        at_once = max(1, CPU_PIXELS_PER_PASS // pixels[0, ..., 0].numel()) if on_cpu else len(pixels)
+        with self.hardware.autocast():
+            return torch.cat(
+                [pack(self.network(part)) for part in pixels.to(self.hardware.device).split(at_once)]
+            )

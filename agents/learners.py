@@ -1,0 +1,102 @@
+"""Learners: how a sender samples its symbols, and what it minimises."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from refpop.agents.senders import Utterance, greedy
+
+
+class Feedback(NamedTuple):
+    """The sender's side of a round of games."""
+
+    cost: Tensor  # [..., B] the receiver's cross-entropy plus the length cost, without gradient
+    reward: Tensor  # [..., B] 1 or 0
+    heard: Tensor  # [..., B, L] 1 at the positions that reached the receiver
+
+
+def add_gumbel_noise(logits: Tensor, generator: torch.Generator) -> Tensor:
+    """The largest entry of the result is a sample from the softmax of the logits."""
+    uniform = torch.rand(logits.shape, generator=generator, device=logits.device)
+    return logits - uniform.clamp_(min=1e-20).log_().neg_().log_()
+
+
+def mean_entropy(log_probabilities: Tensor, heard: Tensor) -> Tensor:
+    """[..., B]: nats per position that was heard."""
+    entropy = -(log_probabilities.exp() * log_probabilities).sum(-1)
+    return (entropy * heard).sum(-1) / heard.sum(-1)
+
+
+class Learner(nn.Module, ABC):
+    """Built as `Kind(**options)`, one for each sender. Its weights train and are saved with that sender."""
+
+    @abstractmethod
+    def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
+        """One-hot symbols [..., B, V]. Any gradient that they carry trains the sender on the game's cost.
+
+        `progress` runs from 0 to 1 over training.
+        """
+
+    def loss(self, utterance: Utterance, feedback: Feedback) -> Tensor:
+        """What else the sender minimises, for each game [..., B]."""
+        return torch.zeros_like(feedback.cost)
+
+    def readings(self, progress: float) -> dict[str, float]:
+        """Values to log."""
+        return {}
+
+
+class Gumbel(Learner):
+    """Straight-through Gumbel-Softmax: a discrete symbol goes forward, the softmax's gradient comes back.
+
+    The temperature is learned from `temperature`, or falls geometrically from it to `final_temperature`.
+    """
+
+    stackable = True
+
+    def __init__(self, *, temperature: float, final_temperature: float | None) -> None:
+        super().__init__()
+        self.first, self.final = temperature, final_temperature
+        if final_temperature is None:
+            self.log_temperature = nn.Parameter(torch.full((1, 1), math.log(temperature)))
+
+    def temperature(self, progress: float) -> Tensor | float:
+        if self.final is None:
+            return self.log_temperature.exp()
+        return float(self.first * (self.final / self.first) ** progress)
+
+    def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
+        soft = (add_gumbel_noise(logits, generator) / self.temperature(progress)).softmax(-1)
+        fixed = soft.detach()
+        return greedy(fixed) + (soft - fixed)
+
+    @torch.no_grad()
+    def readings(self, progress: float) -> dict[str, float]:
+        return {"temperature": float(self.temperature(progress))}
+
+
+class Reinforce(Learner):
+    """The policy gradient (Williams 1992) on the game's cost, with an entropy bonus.
+
+    The baseline is the mean cost of this sender's own batch, so it follows each change of partner at once.
+    The advantage is scaled to unit variance.
+    """
+
+    stackable = True
+
+    def __init__(self, *, entropy_bonus: float) -> None:
+        super().__init__()
+        self.entropy_bonus = entropy_bonus
+
+    def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
+        return greedy(add_gumbel_noise(logits.detach(), generator))
+
+    def loss(self, utterance: Utterance, feedback: Feedback) -> Tensor:
+        log_probabilities = utterance.logits.float().log_softmax(-1)
+        spoken = ((log_probabilities * utterance.symbols).sum(-1) * feedback.heard).sum(-1)
+        cost = feedback.cost
+        advantage = (cost.mean(-1, keepdim=True) - cost) / (cost.std(-1, keepdim=True, correction=0) + 1e-6)
+        return -advantage * spoken - self.entropy_bonus * mean_entropy(log_probabilities, feedback.heard)

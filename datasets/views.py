@@ -1,0 +1,95 @@
+"""Views: every image as it is, then augmented copies of the training images."""
+
+import math
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from refpop.datasets.imageset import ImageSet, Indices
+from refpop.datasets.seeds import derive_rng
+
+Pixels = NDArray[np.uint8]  # [..., H, W, 3]
+FILL = (124, 116, 104)  # ImageNet's mean colour
+# Small sets are augmented up to about this many training views, and to at most ten of each image.
+WANTED_VIEWS = 1400
+IMAGES_PER_BATCH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """The rows of every activation and feature table.
+
+    Row i is image i, unaugmented. After the last image come `per_image - 1` augmented rows for each
+    training image.
+    """
+
+    images: ImageSet
+    per_image: int
+
+    @classmethod
+    def of(cls, images: ImageSet, per_image: int | None = None) -> "Views":
+        return cls(images, per_image or min(10, math.ceil(WANTED_VIEWS / len(images.splits["train"]))))
+
+    def __len__(self) -> int:
+        return len(self.image_of_row)
+
+    @property
+    def key(self) -> object:
+        return self.images.fingerprint, self.per_image
+
+    @cached_property
+    def image_of_row(self) -> Indices:
+        augmented = np.repeat(self.images.splits["train"], self.per_image - 1)
+        return np.concatenate([np.arange(len(self.images)), augmented])
+
+    @cached_property
+    def rows_of_image(self) -> Indices:
+        """[N, per_image]. An image that is not trained on repeats its one row."""
+        rows = np.repeat(np.arange(len(self.images))[:, None], self.per_image, axis=1)
+        train = self.images.splits["train"]
+        rows[train, 1:] = np.arange(len(self.images), len(self)).reshape(len(train), self.per_image - 1)
+        return rows
+
+    @cached_property
+    def training_rows(self) -> Indices:
+        return self.rows_of_image[self.images.splits["train"]].ravel()
+
+    def warp(self, row: int, size: int) -> NDArray[np.float64]:
+        """The 3x3 map from an augmented row's pixel positions to those of its image."""
+        view = (row - len(self.images)) % (self.per_image - 1)
+        digest = self.images.pictures[self.image_of_row[row]].digest
+        return random_warp(size, derive_rng(view, digest))
+
+    def pixels(self, size: int) -> Iterator[Pixels]:
+        """All rows in order, in batches."""
+        with ThreadPoolExecutor(1 if self.images.drawn else os.cpu_count()) as threads:
+            for start in range(0, len(self), IMAGES_PER_BATCH):
+                rows = range(start, min(start + IMAGES_PER_BATCH, len(self)))
+                yield np.stack(list(threads.map(lambda row: self._render(row, size), rows)))
+
+    def _render(self, row: int, size: int) -> Pixels:
+        image = self.images.pictures[self.image_of_row[row]].open(size)
+        if row >= len(self.images):
+            warp = self.warp(row, size).ravel()[:8].tolist()
+            image = image.transform(
+                image.size, Image.Transform.PERSPECTIVE, warp, Image.Resampling.BILINEAR, fillcolor=FILL
+            )
+        return np.asarray(image)
+
+
+def random_warp(size: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Flip, rotate, shear and skew about the centre, zooming in a little to keep the corners filled."""
+    angle, shear = np.radians(rng.uniform(-15, 15)), np.tan(np.radians(rng.uniform(-10, 10)))
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    warp = np.eye(3)
+    warp[:2, :2] = rng.uniform(0.8, 1) * rotation @ [[rng.choice([-1, 1]), shear], [0, 1]]
+    warp[2, :2] = rng.uniform(-0.2, 0.2, 2) / size
+    from_centre = np.array([[1, 0, size / 2], [0, 1, size / 2], [0, 0, 1]])
+    warp = from_centre @ warp @ np.linalg.inv(from_centre)
+    return np.asarray(warp / warp[2, 2])

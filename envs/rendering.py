@@ -1,0 +1,37 @@
+"""One game as a picture."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from refpop.datasets.imageset import Picture
+from refpop.datasets.views import Pixels
+
+TILE, GAP, CAPTION = 96, 8, 24
+MAX_SHOWN = 12
+RIGHT, WRONG = (0, 150, 70), (215, 30, 30)
+
+
+def draw_game(candidates: Sequence[Picture], target: int, caption: str, choice: int | None) -> Pixels:
+    """The target, then the candidates. The choice is framed green if right and red if wrong.
+
+    Of very many candidates only some are shown, always with the target and the choice.
+    """
+    by_interest = sorted(range(len(candidates)), key=lambda position: position not in (target, choice))
+    shown = sorted(by_interest[:MAX_SHOWN])
+    pitch = TILE + GAP
+    canvas = Image.new("RGB", (pitch * (len(shown) + 1) + 4 * GAP, TILE + 2 * CAPTION), "white")
+    pen = ImageDraw.Draw(canvas)
+    pen.text((GAP, 4), caption, "black", ImageFont.load_default(14))
+    tiles = [(GAP, target, "target")]
+    tiles += [(4 * GAP + pitch * column, position, str(position)) for column, position in enumerate(shown, 1)]
+    for left, position, label in tiles:
+        canvas.paste(candidates[position].open(TILE), (left, CAPTION))
+        if label == str(choice):
+            right = choice == target
+            frame = (left - 3, CAPTION - 3, left + TILE + 2, CAPTION + TILE + 2)
+            pen.rectangle(frame, outline=RIGHT if right else WRONG, width=4)
+            label += ": right" if right else ": wrong"
+        pen.text((left + TILE // 2, CAPTION + TILE + 4), label, "dimgrey", ImageFont.load_default(12), "ma")
+    return np.array(canvas)

@@ -1,0 +1,1 @@
+"""Commands: config to objects, run folders, TensorBoard and the terminal."""

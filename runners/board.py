@@ -1,0 +1,55 @@
+"""A run's history, and TensorBoard as a view of it."""
+
+import json
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from refpop.datasets.views import Pixels
+from refpop.populations.pairing import Pair
+from refpop.runners.figures import heat_map
+from refpop.runners.folder import RunFolder, write_atomically
+
+
+class Board:
+    def __init__(self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int) -> None:
+        """Forgets whatever came after `steps_done` and rewrites the events, so no step is ever doubled."""
+        self.names, self.chance = names, chance
+        # A crash can leave half a line after the last newline.
+        lines = folder.history.read_bytes().split(b"\n")[:-1] if folder.history.exists() else []
+        lines = [line for line in lines if json.loads(line)["step"] <= steps_done]
+        write_atomically(folder.history, b"".join(line + b"\n" for line in lines))
+        for events in folder.path.glob("events.out.tfevents.*"):
+            events.unlink()
+        self._history = folder.history.open("ab", buffering=0)
+        self._writer = SummaryWriter(str(folder.path), flush_secs=5)
+        self._writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
+        for line in lines:
+            self._show(json.loads(line))
+
+    def log(self, step: int, points: Mapping[str, float], validation: Mapping[Pair, float]) -> None:
+        pairs = [[*pair, accuracy] for pair, accuracy in validation.items()]
+        record = {"step": step, "time": time.time(), "points": points, "validation": pairs}
+        self._history.write(json.dumps(record).encode() + b"\n")
+        self._show(record)
+
+    def picture(self, tag: str, pixels: Pixels, step: int) -> None:
+        self._writer.add_image(tag, pixels, step, dataformats="HWC")
+
+    def cross_play(self, split: str, accuracies: Mapping[Pair, float], step: int) -> None:
+        title = f"{split.capitalize()} accuracy at step {step}"
+        self.picture(f"cross_play/{split}", heat_map(accuracies, self.names, self.chance, title), step)
+
+    def close(self) -> None:
+        self._writer.close()
+        self._history.close()
+
+    def _show(self, record: dict[str, Any]) -> None:
+        for tag, value in record["points"].items():
+            self._writer.add_scalar(tag, value, record["step"], record["time"])
+        if record["validation"]:
+            accuracies = {(sender, receiver): accuracy for sender, receiver, accuracy in record["validation"]}
+            self.cross_play("validation", accuracies, record["step"])

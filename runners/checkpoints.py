@@ -1,0 +1,55 @@
+"""Agents' weights and the optimiser's state as safetensors, a format that cannot hold code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from refpop.agents.agent import Agent
+from refpop.datasets.errors import InputError
+from refpop.runners.folder import write_atomically
+
+
+def _roles(agents: Sequence[Agent]) -> nn.Module:
+    """All weights under names like `0.speaker.sender.start.weight`. Places stand in for users' names."""
+    return nn.ModuleList(nn.ModuleDict(agent.roles()) for agent in agents)
+
+
+def save_checkpoint(
+    path: Path,
+    agents: Sequence[Agent],
+    marks: dict[str, float],
+    optimiser: torch.optim.Optimizer | None = None,
+) -> None:
+    """`marks` are numbers to keep with the weights, such as the step."""
+    tensors = {f"agents.{name}": value for name, value in _roles(agents).state_dict().items()}
+    tensors |= {f"marks.{name}": torch.tensor(value, dtype=torch.float64) for name, value in marks.items()}
+    for index, state in (optimiser.state_dict()["state"] if optimiser else {}).items():
+        tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+    write_atomically(path, save({name: value.to("cpu", copy=True) for name, value in tensors.items()}))
+
+
+def load_checkpoint(
+    path: Path, agents: Sequence[Agent], optimiser: torch.optim.Optimizer | None = None
+) -> dict[str, float]:
+    """Load into the agents and the optimiser, and return the marks."""
+    sections: dict[str, dict[str, Tensor]] = {"agents": {}, "marks": {}, "optimiser": {}}
+    try:
+        for name, value in load(path.read_bytes()).items():
+            section, _, rest = name.partition(".")
+            sections[section][rest] = value
+        _roles(agents).load_state_dict(sections["agents"])
+    except (FileNotFoundError, KeyError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"'{path}' is missing, damaged or from another run; restore it, or train again"
+        ) from error
+    if optimiser:
+        state: dict[int, dict[str, Tensor]] = {}
+        for name, value in sections["optimiser"].items():
+            index, _, key = name.partition(".")
+            state.setdefault(int(index), {})[key] = value.clone()
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+    return {name: float(value) for name, value in sections["marks"].items()}

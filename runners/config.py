@@ -1,0 +1,155 @@
+"""Read a config file, apply overrides, and turn any fault into one line."""
+
+import re
+import reprlib
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+
+from refpop.datasets.errors import InputError, suggest
+from refpop.runners.schema import Config
+
+MAX_BYTES = 200_000
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to convert, so `1e-3` is a number and `no` can be a name."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be a word", problem_mark=key.start_mark)
+            key.value = key.value.lower()
+            if key.value in seen:
+                problem = f"the key '{key.value}' appears twice; keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        # Merges of merges would otherwise double in size at each level.
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
+
+
+def find_config(path: Path) -> Path:
+    """The file itself or, for a missing `configs/NAME`, the packaged file of that name."""
+    if path.is_file():
+        return path
+    shipped = {
+        file.name: Path(str(file)) for file in files("refpop.configs").iterdir() if file.name.endswith("yaml")
+    }
+    if path.parent == Path("configs") and path.name in shipped:
+        return shipped[path.name]
+    nearby = {str(file) for file in path.parent.glob("*.y*ml")} | {f"configs/{name}" for name in shipped}
+    raise InputError(f"no config file '{path}'; {suggest(str(path), nearby)}")
+
+
+def load_config(path: str | Path, overrides: Sequence[str] = (), **values: Any) -> Config:
+    """`overrides` are `a.b=value` texts. `values` set dotted keys as they are, unless they are None."""
+    file = find_config(Path(path).expanduser())
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"'{file}' is larger than the {MAX_BYTES:,} bytes that a config may have")
+    tree = _parse(file.read_bytes(), str(file))
+    if not isinstance(tree, dict):
+        raise InputError(f"'{file}' should hold keys such as 'agents:', one to a line")
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: write it as key=value, such as train.steps=100")
+        tree = _with_value(tree, key.strip().split("."), _parse(text, f"--set {key}"), key)
+    for key, value in values.items():
+        if value is not None:
+            tree = _with_value(tree, key.split("."), value, key)
+    return validate(tree)
+
+
+def validate(tree: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        # The schema's path names the chosen type too, which the file does not.
+        where = re.sub(r"^(agents\.\d+\.(encoder|learner))\.\w+", r"\1", where)
+        raise InputError(f"{where}: {_explain(dict(fault))}" if where else _explain(dict(fault))) from None
+
+
+def _explain(fault: dict[str, Any]) -> str:
+    given = reprlib.repr(fault["input"])
+    match fault["type"]:
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "missing":
+            return "this key is missing; add it"
+        case "literal_error" if isinstance(fault["input"], str):
+            return f"{given} is unknown; {suggest(fault['input'], re.findall(r'[a-z_0-9]{3,}', fault['ctx']['expected']))}"
+        case "model_type" | "model_attributes_type":
+            return f"should hold 'key: value' pairs, not {given}"
+        case "tuple_type":
+            return f"should be a list, each entry starting with '- ', not {given}"
+        case "too_short":
+            return "should not be empty"
+    return f"{fault['msg'].removeprefix('Input ').partition(', unable')[0]}, not {given}"
+
+
+def _parse(text: bytes | str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "; use spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{source}{line}: {error.problem}{hint}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{source}: this is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{source}: this is nested far deeper than any config needs") from None
+
+
+def _with_value(tree: Any, keys: list[str], value: Any, whole: str) -> Any:
+    """A copy of `tree` with one value replaced, so that what a YAML anchor shares is left alone."""
+    if not keys:
+        return value
+    key, rest = keys[0], keys[1:]
+    if isinstance(tree, list):
+        names = {
+            str(entry["name"]): i
+            for i, entry in enumerate(tree)
+            if isinstance(entry, dict) and "name" in entry
+        }
+        places = {str(i): i for i in range(len(tree))} | names
+        if key not in places:
+            raise InputError(f"--set {whole}: there is no entry '{key}'; {suggest(key, places)}")
+        return [
+            _with_value(entry, rest, value, whole) if i == places[key] else entry
+            for i, entry in enumerate(tree)
+        ]
+    if not isinstance(tree, dict):
+        tree = {} if tree is None else {"type": tree}
+    return {**tree, key.lower(): _with_value(tree.get(key.lower()), rest, value, whole)}
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted key at which two dumped configs differ, with both values."""
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif old != new:
+        yield path, old, new
