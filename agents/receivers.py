@@ -32,7 +32,7 @@ class Receiver(nn.Module, ABC):
 
 
 class RecurrentReceiver(Receiver):
-    """Scores by the scaled cosine between an LSTM's or GRU's summed outputs and a linear map of the features."""
+    """Scores by the cosine between an LSTM's or GRU's summed outputs and a linear map of the features."""
 
     stackable = True
 

@@ -53,7 +53,8 @@ class RecurrentSender(Sender):
     def forward(self, features: Tensor, choose: Choose) -> Utterance:
         state = self.start(features).chunk(self.cell.states, -1)
         previous = state[0].new_zeros(*state[0].shape[:-1], self.embedding.shape[-1])
-        symbols, logits = [], []
+        symbols: list[Tensor] = []
+        logits = []
         for position in range(self.length):
             if position:
                 previous = symbols[-1] @ self.embedding

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from refpop.datasets.cache import cached, hash_file
 from refpop.datasets.decoding import Photograph, decode, pixel_digest
@@ -102,7 +102,7 @@ def _content_key(entry: Entry) -> object:
 def _inspect(entry: Entry) -> tuple[str, str]:
     try:
         return pixel_digest(decode(entry.path, entry.box)), ""
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return "", "not an image"
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         return "", getattr(error, "strerror", None) or str(error)

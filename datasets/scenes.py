@@ -110,7 +110,7 @@ def list_scenes(seed: int) -> list[tuple[Scene, str]]:
     rng = derive_rng(seed, "scenes")
     combinations = list(itertools.product(FACTORS["size"], FACTORS["texture"]))
     return [
-        (Scene(shape, colour, *combinations[index], place, take), split)
+        (Scene(shape, colour, combinations[index][0], combinations[index][1], place, take), split)
         for shape, colour in itertools.product(FACTORS["shape"], FACTORS["colour"])
         for index, split in zip(rng.permutation(len(combinations)), COMBINATION_SPLITS, strict=True)
         for place in PLACES

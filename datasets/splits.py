@@ -22,7 +22,7 @@ def split_images(
     """The three splits and the probe. A given split is kept, unless it is not the kind asked for."""
     training = labels[given == "train"]
     held_out = labels[(given == "val") | (given == "test")]
-    given_by = "class" if held_out.size and not np.isin(held_out, training).any() else "image"
+    given_by: SplitBy = "class" if held_out.size and not np.isin(held_out, training).any() else "image"
     by = given_by if by == "auto" else by
     assigned = np.where((given == "") | (by != given_by), "train", given)
     if by == "class" and given_by != by and np.unique(labels).size < 4:

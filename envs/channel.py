@@ -38,7 +38,8 @@ class Channel:
 
     def carried(self, is_word: Symbols) -> Symbols:
         """[..., L]: 1 where a position is within the message, given 1 where its symbol is not the end."""
-        return is_word.cumprod(-1) if self.variable_length else is_word * 0 + 1
+        carried: Symbols = (is_word if self.variable_length else is_word * 0 + 1).cumprod(-1)
+        return carried
 
     def transmit(self, symbols: Symbols) -> Symbols:
         """[..., L] symbols as the receiver gets them."""
@@ -59,7 +60,7 @@ class Channel:
 
     @staticmethod
     def heard(carried: Tensor) -> Tensor:
-        """[..., L]: 1 where the sender's choice mattered, which is the message and the symbol that ends it."""
+        """[..., L]: 1 where the sender's choice mattered: the message, and the symbol that ends it."""
         return torch.nn.functional.pad(carried[..., :-1], (1, 0), value=1)
 
     def spell(self, symbols: Symbols) -> str:

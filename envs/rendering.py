@@ -1,15 +1,18 @@
 """One game as a picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import Picture
 from refpop.datasets.views import Pixels
 
 TILE, GAP, CAPTION = 96, 8, 24
 MAX_SHOWN = 12
+RENDER_MODES, RENDER_FPS = ["human", "rgb_array", "ansi"], 2
 RIGHT, WRONG = (0, 150, 70), (215, 30, 30)
 
 
@@ -35,3 +38,27 @@ def draw_game(candidates: Sequence[Picture], target: int, caption: str, choice: 
             label += ": right" if right else ": wrong"
         pen.text((left + TILE // 2, CAPTION + TILE + 4), label, "dimgrey", ImageFont.load_default(12), "ma")
     return np.array(canvas)
+
+
+def check_render_mode(mode: str | None) -> str | None:
+    if mode is not None and mode not in RENDER_MODES:
+        raise InputError(f"render_mode: '{mode}' is unknown; {suggest(mode, RENDER_MODES)}")
+    return mode
+
+
+def present(mode: str, frames: Sequence[Any]) -> Any:
+    """Join the renderings of several games, and in `human` mode put them in a window."""
+    if mode == "ansi":
+        return "\n".join(frames)
+    picture = np.concatenate(frames)
+    if mode == "rgb_array":
+        return picture
+    from matplotlib import pyplot  # starts a GUI toolkit, so only when a window is wanted
+
+    figure = pyplot.figure("refpop", (picture.shape[1] / 100, picture.shape[0] / 100), clear=True)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(picture)
+    axes.set_axis_off()
+    if figure.canvas.required_interactive_framework:
+        pyplot.pause(1 / RENDER_FPS)
+    return None

@@ -81,7 +81,8 @@ class Dealer:
             ]
             raise InputError(
                 f"game.distractors: a game needs a target and {distractors} distractors{kind}, but the "
-                f"{len(indices)} images of the {split} split offer {self._most_choices}; add images or use fewer"
+                f"{len(indices)} images of the {split} split offer {self._most_choices}; "
+                "add images or use fewer"
             )
         self._images = indices[order].to(device)
         self._first, self._size, self._choices = first.to(device), size.to(device), choices.to(device)

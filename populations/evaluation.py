@@ -53,8 +53,8 @@ class Exam:
         """Where each pair's receiver points in each game: given its message, and given another game's."""
         said = {sender: self._distinct_messages(agents[sender]) for sender in {sender for sender, _ in pairs}}
         partners: dict[int, list[int]] = {}
-        for sender, receiver in pairs:
-            partners.setdefault(receiver, []).append(sender)
+        for sender, place in pairs:
+            partners.setdefault(place, []).append(sender)
         for place, senders in partners.items():
             receiver = agents[place]
             keys = torch.cat(

@@ -100,7 +100,7 @@ class Referee:
         ]
         loss = (cost + _merge(speakers, own_losses)).mean(-1)
         logits = _merge(speakers, [utterance.logits.detach() for utterance in utterances])
-        stacks: list[Stack[Any]] = [stack for _, stack in (*speakers, *receivers)]
+        stacks: list[Stack[Any]] = [stack for _, stack in speakers] + [stack for _, stack in receivers]
         return Round(deal, message, logits, carried, scores, reward, cost, loss, stacks)
 
 

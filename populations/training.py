@@ -62,7 +62,8 @@ class Trainer:
             if agent.receiver is not None
         }
         by_rate: dict[float, list[Tensor]] = {}
-        for place, trainee in (*self.speakers.items(), *self.receivers.items()):
+        trainees: list[tuple[int, Trainee[Any]]] = [*self.speakers.items(), *self.receivers.items()]
+        for place, trainee in trainees:
             by_rate.setdefault(agents[place].learning_rate, []).append(trainee.flat)
         groups = [{"params": flats, "lr": rate, "peak": rate} for rate, flats in by_rate.items()]
         self.optimiser = torch.optim.Adam(groups, fused=True)
@@ -76,7 +77,7 @@ class Trainer:
         generator = self.hardware.generator(derive_seed(self.seed, "step", step))
         pairs = sorted(self.pairs(step))
         size = PAIRS_PER_CHUNK.get(self.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
-        readings = {}
+        readings: dict[Pair, dict[str, float]] = {}
         for start in range(0, len(pairs), size):
             chunk = pairs[start : start + size]
             played = self.play(chunk, generator, step / self.schedule.steps)
@@ -106,7 +107,7 @@ class Trainer:
             return self.referee.play(matches, deal, self.rows_of_image[deal.pool, view], generator, progress)
 
     def check_finite(self) -> None:
-        """Raise if a step since the last check diverged. It is apart from `step`, which never waits for a GPU."""
+        """Raise if a step since the last check diverged. Checking in `step` would stall a GPU."""
         unchecked, self._unchecked = self._unchecked, []
         if not unchecked or torch.cat([norms for _, _, norms in unchecked]).isfinite().all():
             return

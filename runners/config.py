@@ -94,7 +94,8 @@ def _explain(fault: dict[str, Any]) -> str:
         case "missing":
             return "this key is missing; add it"
         case "literal_error" if isinstance(fault["input"], str):
-            return f"{given} is unknown; {suggest(fault['input'], re.findall(r'[a-z_0-9]{3,}', fault['ctx']['expected']))}"
+            choices = fault["ctx"]["expected"].split("'")[1::2]
+            return f"{given} is unknown; {suggest(fault['input'], choices)}"
         case "model_type" | "model_attributes_type":
             return f"should hold 'key: value' pairs, not {given}"
         case "tuple_type":

@@ -1,6 +1,7 @@
 """Pictures of a population."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -28,7 +29,7 @@ def heat_map(accuracies: Mapping[Pair, float], names: Sequence[str], chance: flo
     figure.colorbar(axes.imshow(grid, vmin=chance, vmax=1), label="accuracy, from chance", shrink=0.8)
     axes.set(title=title, xlabel="receiver", ylabel="sender")
     if max(grid.shape) <= MAX_LABELLED:
-        style = {"parse_math": False, "fontsize": 8}
+        style: dict[str, Any] = {"parse_math": False, "fontsize": 8}
         axes.set_xticks(range(len(receivers)), [_short(names[i]) for i in receivers], rotation=90, **style)
         axes.set_yticks(range(len(senders)), [_short(names[i]) for i in senders], **style)
     if max(grid.shape) <= MAX_ANNOTATED:

@@ -209,7 +209,7 @@ class Train(Section):
     learning_rate: Positive = 3e-3
     """Adam's. It holds for half the steps, then falls to zero."""
     rank_among: Annotated[Literal["batch", "game"], AnyCase] = "batch"
-    """With uniform sampling, the loss ranks the target among the whole `batch`, or its own `game`'s candidates."""
+    """With uniform sampling, the loss ranks the target among the whole `batch` or its own `game`."""
     log_every: Count = 10
     """Steps between points on the training curves."""
     validate_every: Count = 100

@@ -28,7 +28,7 @@ class Terminal:
         self.console.print(Text(_printable(line)), soft_wrap=True)
 
     def track(self, items: Iterable[T], total: int, stage: str) -> Iterator[T]:
-        """A bar while the stage runs. One that took a while leaves a line behind, which log files keep too."""
+        """A bar while the stage runs. A slow one leaves a line behind, which log files keep too."""
         began = time.perf_counter()
         task = self._bars.add_task(stage, total=total)
         if self.console.is_terminal:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
-from timm.layers import get_notrace_functions, get_notrace_modules
+from timm.layers import get_notrace_functions, get_notrace_modules, resample_abs_pos_embed
 from timm.models.resnet import BasicBlock
 from torch import Tensor, fx, nn
 
@@ -144,7 +144,10 @@ def _cut(network: nn.Module) -> tuple[nn.Module, nn.Module]:
     That leaves the last residual block of a ResNet, the last dense block of a DenseNet, the last
     convolution of a VGG and the last MLP of a transformer, with no rule for any of them.
     """
-    graph = _Tracer(autowrap_functions=tuple(get_notrace_functions())).trace(network)
+    try:
+        graph = _Tracer(autowrap_functions=(*get_notrace_functions(), resample_abs_pos_embed)).trace(network)
+    except fx.proxy.TraceError:
+        return nn.Identity(), network  # a model that cannot be traced is all last block
     nodes = list(graph.nodes)
     last_weighted = max(
         index

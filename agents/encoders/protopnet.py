@@ -108,9 +108,9 @@ class ProtoPNet(Encoder):
     def _warm_up(self, lessons: Lessons, head: list[tuple[nn.Module | nn.Parameter, float]]) -> None:
         rows = np.sort(lessons.sample(max(MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS * len(self.last_layer))))
         with torch.no_grad(), lessons.hardware.autocast():
-            maps = torch.cat(
-                [self.body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
-            )
+            parts = [self.body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
+        maps = torch.cat(parts)
+        del parts
         self._start_from_patches(maps, lessons.labels(rows), lessons.rng)
 
         def loss(batch: Indices) -> Tensor:

@@ -168,6 +168,5 @@ class FrozenTrunk:
         on_cpu = self.hardware.device.type == "cpu"
         at_once = max(1, CPU_PIXELS_PER_PASS // pixels[0, ..., 0].numel()) if on_cpu else len(pixels)
         with self.hardware.autocast():
-            return torch.cat(
-                [pack(self.network(part)) for part in pixels.to(self.hardware.device).split(at_once)]
-            )
+            parts = [pack(self.network(part)) for part in pixels.to(self.hardware.device).split(at_once)]
+        return torch.cat(parts)

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-photographs check install
+
+run: install
+	$(BIN)/python runners/population.py --agents configs/mixed.yaml
+
+test: install
+	$(BIN)/pytest -n 2
+
+# Needs REFPOP_CUB=path/to/CUB_200_2011, and downloads pretrained weights.
+test-photographs: install
+	$(BIN)/pytest -m photographs
+
+check: install build/typing/refpop
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Type checkers cannot follow the folder mapping in pyproject.toml, so they get a folder named refpop.
+build/typing/refpop:
+	mkdir -p build/typing
+	ln -sfn ../.. $@

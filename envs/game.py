@@ -1,0 +1,148 @@
+"""What every face of the referential game shares: its settings, its spaces and its stream of deals."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from refpop.datasets.errors import InputError, suggest
+from refpop.datasets.imageset import SPLITS, ImageSet, Indices
+from refpop.datasets.loading import load_images
+from refpop.envs.channel import Channel
+from refpop.envs.observations import Observed, make_sight
+from refpop.envs.rendering import draw_game
+from refpop.envs.rules import Dealer, Sampling
+
+ROLES = ("sender", "receiver")
+# Games are dealt in blocks of this many candidates, so the stream is the same however it is drawn from.
+CANDIDATES_PER_BLOCK = 24_576
+
+
+class ReferentialGame:
+    """The keyword arguments of every referential env.
+
+    Args:
+        data: an image folder, an `ImageSet`, or None for the drawn scenes.
+        split: `train`, `val` or `test`.
+        distractors: candidates besides the target.
+        sampling: where they come from: `uniform`, `same_class` or `other_classes`.
+        vocab_size: symbols, end-of-message included.
+        max_length: symbols in a message.
+        variable_length: whether symbol 0 ends a message.
+        observations: `pixels`, `attributes`, a table with a row for each image, or a function from the
+            `ImageSet` to such a table; or one of these for each of `{"sender": ..., "receiver": ...}`.
+            By default attributes where the images have them, and otherwise pixels.
+        image_size: the side of pixel observations.
+    """
+
+    def __init__(
+        self,
+        *,
+        data: str | Path | ImageSet | None = None,
+        split: str = "train",
+        distractors: int = 5,
+        sampling: Sampling = "uniform",
+        vocab_size: int = 10,
+        max_length: int = 3,
+        variable_length: bool = True,
+        observations: Observed | Mapping[str, Observed] = None,
+        image_size: int = 48,
+    ) -> None:
+        if split not in SPLITS:
+            raise InputError(f"split: '{split}' is unknown; {suggest(split, SPLITS)}")
+        self.channel = Channel(vocab_size, max_length, variable_length)
+        self.images = images = data if isinstance(data, ImageSet) else load_images(data)
+        self.dealer = Dealer(images.splits[split], images.labels, distractors, sampling, split=split)
+        self.candidates = distractors + 1
+        if isinstance(observations, Mapping):
+            for role in observations.keys() - set(ROLES):
+                raise InputError(f"observations: '{role}' is not a role; {suggest(role, ROLES)}")
+            self.sights = {role: make_sight(observations.get(role), images, image_size) for role in ROLES}
+        else:
+            self.sights = dict.fromkeys(ROLES, make_sight(observations, images, image_size))
+        self._generator = torch.Generator()
+        self._generator.seed()
+        self._forget_block()
+
+    def seed(self, seed: int) -> None:
+        self._generator.manual_seed(int(seed) % 2**64)
+        self._forget_block()
+
+    def _forget_block(self) -> None:
+        self._candidates, self._targets = np.empty((0, self.candidates), np.int64), np.empty(0, np.int64)
+        self._used = 0
+
+    def draw(self, games: int) -> tuple[Indices, Indices]:
+        """The next independent games: candidates [games, C] and target positions [games]."""
+        while self._used + games > len(self._targets):
+            deal = self.dealer.deal(max(1, CANDIDATES_PER_BLOCK // self.candidates), 1, self._generator)
+            self._candidates = np.concatenate([self._candidates[self._used :], deal.candidates[:, 0].numpy()])
+            self._targets = np.concatenate([self._targets[self._used :], deal.target[:, 0].numpy()])
+            self._used = 0
+        start, self._used = self._used, self._used + games
+        return self._candidates[start : self._used], self._targets[start : self._used]
+
+    def observation_space(self, role: str) -> spaces.Space[Any]:
+        if role == "sender":
+            return self.sights[role].space()
+        return spaces.Dict(
+            message=self.action_space("sender"), candidates=self.sights[role].space(self.candidates)
+        )
+
+    def action_space(self, role: str) -> spaces.Space[Any]:
+        if role == "sender":
+            return spaces.MultiDiscrete([self.channel.vocab_size] * self.channel.max_length)
+        return spaces.Discrete(self.candidates)
+
+    def blank(self, role: str) -> Any:
+        """What a player is shown when it has no game."""
+        table = self.sights[role].table
+        if role == "sender":
+            return np.zeros(table.shape[1:], table.dtype)
+        candidates = np.zeros((self.candidates, *table.shape[1:]), table.dtype)
+        return {"message": np.zeros(self.channel.max_length, np.int64), "candidates": candidates}
+
+    def messages(self, action: Any, *batch: int) -> Indices:
+        """A sender's action, checked, as the receiver gets it."""
+        shape = (*batch, self.channel.max_length)
+        return self.channel.transmit(_checked(action, shape, self.channel.vocab_size, "a message"))
+
+    def choices(self, action: Any, *batch: int) -> Indices:
+        """A receiver's action, checked."""
+        return _checked(action, batch, self.candidates, "a choice")
+
+    def render(
+        self,
+        mode: str,
+        who: str,
+        candidates: Indices,
+        target: int,
+        message: Indices | None,
+        choice: int | None,
+    ) -> Any:
+        """One game as text (`ansi`) or as a picture."""
+        caption = f"{who}: {'(not yet spoken)' if message is None else self.channel.spell(message)}"
+        pictures = [self.images.pictures[image] for image in candidates]
+        if mode != "ansi":
+            return draw_game(pictures, target, caption, choice)
+        marks = (" <- target" * (i == target) + " <- choice" * (i == choice) for i in range(len(pictures)))
+        lines = (
+            f"  {i}: {picture.name!r}{mark}"
+            for i, (picture, mark) in enumerate(zip(pictures, marks, strict=True))
+        )
+        return "\n".join([caption, *lines])
+
+
+def _checked(action: Any, shape: tuple[int, ...], limit: int, what: str) -> Indices:
+    values: NDArray[Any] = np.asarray(action)
+    if values.shape == shape and values.dtype.kind in "iu":
+        values = values.astype(np.int64)
+        # Seen as unsigned, a negative number is too large as well.
+        if values.view(np.uint64).max() < limit:
+            return values
+    wanted = f"integers of shape {shape}" if shape else "one integer"
+    raise InputError(f"{what} must be {wanted}, from 0 to {limit - 1}; got {action!r}")

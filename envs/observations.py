@@ -1,0 +1,68 @@
+"""What a player is shown of an image: its pixels, or its row in a table of features."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from refpop.datasets.errors import InputError, suggest
+from refpop.datasets.imageset import ImageSet, Indices
+
+Observed = str | ArrayLike | Callable[[ImageSet], ArrayLike] | None
+
+
+class Sight:
+    """A table with one row for each image."""
+
+    def __init__(self, table: NDArray[Any], low: float, high: float) -> None:
+        self.table, self.low, self.high = table, low, high
+
+    def __call__(self, images: Indices) -> NDArray[Any]:
+        """A copy of those images' rows."""
+        return self.table.take(images, axis=0)
+
+    def space(self, *leading: int) -> spaces.Box:
+        return spaces.Box(self.low, self.high, (*leading, *self.table.shape[1:]), self.table.dtype.type)
+
+
+class PixelSight(Sight):
+    """Decodes an image when it is first shown."""
+
+    def __init__(self, images: ImageSet, size: int) -> None:
+        super().__init__(np.zeros((len(images), size, size, 3), np.uint8), 0, 255)
+        self._pictures, self._missing = images.pictures, np.ones(len(images), bool)
+
+    def __call__(self, images: Indices) -> NDArray[Any]:
+        wanted = np.ravel(images)
+        for image in set(wanted[self._missing[wanted]].tolist()):
+            self.table[image] = self._pictures[image].open(self.table.shape[1])
+            self._missing[image] = False
+        return super().__call__(images)
+
+
+def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
+    if observed is None:
+        observed = "pixels" if images.attributes is None else "attributes"
+    if isinstance(observed, str):
+        if observed == "pixels":
+            return PixelSight(images, image_size)
+        if observed != "attributes":
+            raise InputError(
+                f"observations: '{observed}' is unknown; {suggest(observed, ['pixels', 'attributes'])}"
+            )
+        if images.attributes is None:
+            raise InputError(
+                "observations: these images have no attributes; use 'pixels' or a table of features"
+            )
+        observed = images.attributes
+    table = np.ascontiguousarray(observed(images) if callable(observed) else observed, dtype=np.float32)
+    if table.ndim != 2 or len(table) != len(images) or not table.size:
+        raise InputError(
+            f"observations: a table needs one row for each of {len(images)} images, not shape {table.shape}"
+        )
+    if not np.isfinite(table).all():
+        raise InputError("observations: the table holds NaN or infinity")
+    # Zero is always within the bounds, because a player with nothing to look at is shown zeros.
+    return Sight(table, float(table.min(initial=0)), float(table.max(initial=1)))

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+import torch
+from helpers import run_command, write_folder
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """One cache for the whole test run, shared by its workers, each of which keeps to one core."""
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            base = base.parent
+            torch.set_num_threads(1)
+            patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("REFPOP_CACHE", str(base / "cache"))
+        patch.setenv("MPLBACKEND", "agg")
+        yield
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_folder(tmp_path_factory.mktemp("photos"), classes=4, per_class=20)
+
+
+@pytest.fixture(scope="session")
+def mixed_run(tmp_path_factory):
+    """The shipped config, cut to ten classes and fewer steps."""
+    out = tmp_path_factory.mktemp("mixed") / "run"
+    short = ["data.max_classes=10", "train.steps=120", "train.batch_size=64", "train.validate_every=60"]
+    assert (
+        run_command("--agents", "configs/mixed.yaml", "--out", out, *(f"--set={key}" for key in short)) == 0
+    )
+    return out
