@@ -1,5 +1,6 @@
 """An agent: what it sees, and the roles that it can play."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,11 @@ from refpop.agents.learners import Learner
 from refpop.agents.receivers import Receiver
 from refpop.agents.senders import Sender, greedy
 from refpop.envs.channel import Channel
+from refpop.envs.rules import Deal
+
+# (distinct messages [U, L], which one is heard in each game [K, games]) -> choices [K, games]
+Pointer = Callable[[Tensor, Tensor], Tensor]
+ROWS_PER_PASS = 512
 
 
 class Speaker(nn.Module):
@@ -53,6 +59,19 @@ class Agent:
     def see(self, features: Tensor) -> Tensor:
         """The key [M, H] for each of [M, D]."""
         return self._listening().see(features)
+
+    def describe_images(self, images: Tensor) -> Tensor:
+        return torch.cat([self.describe(self.table[rows]) for rows in images.split(ROWS_PER_PASS)])
+
+    def pointer(self, deal: Deal) -> Pointer:
+        """Looks at the deal's images once, for all the senders that it will hear."""
+        keys = torch.cat([self.see(self.table[rows]) for rows in deal.pool.split(ROWS_PER_PASS)])
+
+        def point(messages: Tensor, heard: Tensor) -> Tensor:
+            scores = torch.cat([self.read(part) @ keys.T for part in messages.split(ROWS_PER_PASS)])
+            return scores.take(heard[..., None] * len(keys) + deal.slots).argmax(-1)
+
+        return point
 
     def _listening(self) -> Receiver:
         if self.receiver is None:

@@ -1,6 +1,5 @@
 """Learners: how a sender samples its symbols, and what it minimises."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -61,11 +60,11 @@ class Gumbel(Learner):
         super().__init__()
         self.first, self.final = temperature, final_temperature
         if final_temperature is None:
-            self.log_temperature = nn.Parameter(torch.full((1, 1), math.log(temperature)))
+            self.log_factor = nn.Parameter(torch.zeros(1, 1))
 
     def temperature(self, progress: float) -> Tensor | float:
         if self.final is None:
-            return self.log_temperature.exp()
+            return self.first * self.log_factor.exp()
         return float(self.first * (self.final / self.first) ** progress)
 
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,8 @@ class Views:
 
     images: ImageSet
     per_image: int
+    decoder: Literal["pillow", "dali"] = "pillow"
+    gpu: int | None = None  # that DALI runs on
 
     @classmethod
     def of(cls, images: ImageSet, per_image: int | None = None) -> "Views":
@@ -41,7 +44,8 @@ class Views:
 
     @property
     def key(self) -> object:
-        return self.images.fingerprint, self.per_image
+        key = self.images.fingerprint, self.per_image
+        return key if self.decoder == "pillow" else (*key, self.decoder, self.gpu is None)
 
     @cached_property
     def image_of_row(self) -> Indices:
@@ -61,16 +65,29 @@ class Views:
         return self.rows_of_image[self.images.splits["train"]].ravel()
 
     def warp(self, row: int, size: int) -> NDArray[np.float64]:
-        """The 3x3 map from an augmented row's pixel positions to those of its image."""
+        """The 3x3 map from a row's pixel positions to those of its image."""
+        if row < len(self.images):
+            return np.eye(3)
         view = (row - len(self.images)) % (self.per_image - 1)
         digest = self.images.pictures[self.image_of_row[row]].digest
         return random_warp(size, derive_rng(view, digest))
 
     def pixels(self, size: int) -> Iterator[Pixels]:
         """All rows in order, in batches."""
+        batches = (
+            range(len(self))[start : start + IMAGES_PER_BATCH]
+            for start in range(0, len(self), IMAGES_PER_BATCH)
+        )
+        if self.decoder == "dali":
+            from refpop.datasets.dali import DaliRenderer  # an optional extra
+
+            render = DaliRenderer(size, FILL, IMAGES_PER_BATCH, self.gpu)
+            for rows in batches:
+                photographs: Any = [self.images.pictures[image] for image in self.image_of_row[rows]]
+                yield render(photographs, [self.warp(row, size) for row in rows])
+            return
         with ThreadPoolExecutor(1 if self.images.drawn else os.cpu_count()) as threads:
-            for start in range(0, len(self), IMAGES_PER_BATCH):
-                rows = range(start, min(start + IMAGES_PER_BATCH, len(self)))
+            for rows in batches:
                 yield np.stack(list(threads.map(lambda row: self._render(row, size), rows)))
 
     def _render(self, row: int, size: int) -> Pixels:

@@ -1,7 +1,7 @@
 """What a message may be. The end-of-message rule is written here and nowhere else."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from numpy.typing import NDArray
@@ -38,8 +38,9 @@ class Channel:
 
     def carried(self, is_word: Symbols) -> Symbols:
         """[..., L]: 1 where a position is within the message, given 1 where its symbol is not the end."""
-        carried: Symbols = (is_word if self.variable_length else is_word * 0 + 1).cumprod(-1)
-        return carried
+        if not self.variable_length:
+            is_word = is_word * 0 + 1
+        return cast(Symbols, is_word.cumprod(-1))
 
     def transmit(self, symbols: Symbols) -> Symbols:
         """[..., L] symbols as the receiver gets them."""

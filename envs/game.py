@@ -1,6 +1,7 @@
 """What every face of the referential game shares: its settings, its spaces and its stream of deals."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from refpop.datasets.imageset import SPLITS, ImageSet, Indices
 from refpop.datasets.loading import load_images
 from refpop.envs.channel import Channel
 from refpop.envs.observations import Observed, make_sight
+from refpop.envs.partners import Partner
 from refpop.envs.rendering import draw_game
 from refpop.envs.rules import Dealer, Sampling
 
@@ -57,7 +59,7 @@ class ReferentialGame:
         self.channel = Channel(vocab_size, max_length, variable_length)
         self.images = images = data if isinstance(data, ImageSet) else load_images(data)
         self.dealer = Dealer(images.splits[split], images.labels, distractors, sampling, split=split)
-        self.candidates = distractors + 1
+        self.candidates, self.image_size = distractors + 1, image_size
         if isinstance(observations, Mapping):
             for role in observations.keys() - set(ROLES):
                 raise InputError(f"observations: '{role}' is not a role; {suggest(role, ROLES)}")
@@ -67,6 +69,16 @@ class ReferentialGame:
         self._generator = torch.Generator()
         self._generator.seed()
         self._forget_block()
+
+    def seat(self, partner: Partner, role: str) -> None:
+        """Check that a partner can play this role, and give the role the partner's own sight."""
+        if partner.role not in (None, role):
+            raise InputError(f"partner: this is a {partner.role}, and a {role} is needed here")
+        for key, value in asdict(self.channel).items():
+            if (known := partner.settings.get(key, value)) != value:
+                raise InputError(f"{key}: the partner was trained with {known}, and this game has {value}")
+        if partner.observations is not None:
+            self.sights[role] = make_sight(partner.observations, self.images, self.image_size)
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(int(seed) % 2**64)

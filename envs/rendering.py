@@ -26,7 +26,7 @@ def draw_game(candidates: Sequence[Picture], target: int, caption: str, choice: 
     pitch = TILE + GAP
     canvas = Image.new("RGB", (pitch * (len(shown) + 1) + 4 * GAP, TILE + 2 * CAPTION), "white")
     pen = ImageDraw.Draw(canvas)
-    pen.text((GAP, 4), caption, "black", ImageFont.load_default(14))
+    pen.text((GAP, 4), caption.replace(" ", "  "), "black", ImageFont.load_default(14))
     tiles = [(GAP, target, "target")]
     tiles += [(4 * GAP + pitch * column, position, str(position)) for column, position in enumerate(shown, 1)]
     for left, position, label in tiles:

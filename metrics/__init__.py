@@ -1,5 +1,7 @@
 """Pure functions on arrays."""
 
 from refpop.metrics.concepts import concept_auc
+from refpop.metrics.topography import topsim
+from refpop.metrics.undefined import UndefinedMetric
 
-__all__ = ["concept_auc"]
+__all__ = ["UndefinedMetric", "concept_auc", "topsim"]

@@ -28,6 +28,7 @@ class Schedule:
     steps: int
     batch_size: int
     pairing: Pairing
+    weight_decay: float
 
     def rate_factor(self, step: int) -> float:
         """Learning rates hold for half of training, then fall linearly to zero."""
@@ -66,7 +67,7 @@ class Trainer:
         for place, trainee in trainees:
             by_rate.setdefault(agents[place].learning_rate, []).append(trainee.flat)
         groups = [{"params": flats, "lr": rate, "peak": rate} for rate, flats in by_rate.items()]
-        self.optimiser = torch.optim.Adam(groups, fused=True)
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
         self._unchecked: list[tuple[int, Sequence[Trainee[Any]], Tensor]] = []
 
     def pairs(self, step: int) -> list[Pair]:

@@ -1,8 +1,9 @@
 """From a config to objects. This is the one place where a component's name becomes a class."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -51,6 +52,20 @@ def make_images(config: Config, track: Track = silent) -> ImageSet:
     )
 
 
+def make_views(config: Config, images: ImageSet, hardware: Hardware) -> Views:
+    views, decoder = Views.of(images, config.data.views), config.data.decoder
+    on_gpu = hardware.device.type == "cuda" and decoder != "dali_cpu"
+    if images.drawn or decoder == "pillow" or (decoder == "auto" and not on_gpu):
+        return views
+    if find_spec("nvidia") and find_spec("nvidia.dali"):
+        return replace(views, decoder="dali", gpu=(hardware.device.index or 0) if on_gpu else None)
+    if decoder != "auto":
+        raise InputError(
+            "data.decoder: DALI is not installed; install refpop with its dali extra, or use pillow"
+        )
+    return views
+
+
 def make_agent(config: Config, name: str, keys: AgentKeys, table: Tensor) -> Agent:
     """An untrained agent that sees `table`, on that table's device."""
     channel, width = make_channel(config), table.shape[1]
@@ -93,7 +108,7 @@ class Arena:
             self.dealer("train", self.hardware.device),
             torch.from_numpy(self.views.rows_of_image),
             Referee(make_channel(config), config.game.length_cost, whole_pool),
-            Schedule(train.steps, train.batch_size, PAIRINGS[config.pairing]),
+            Schedule(train.steps, train.batch_size, PAIRINGS[config.pairing], train.weight_decay),
             self.hardware,
             config.seed,
         )

@@ -1,6 +1,6 @@
 """Agents' weights and the optimiser's state as safetensors, a format that cannot hold code."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -13,9 +13,9 @@ from refpop.datasets.errors import InputError
 from refpop.runners.folder import write_atomically
 
 
-def _roles(agents: Sequence[Agent]) -> nn.Module:
+def _roles(agents: Mapping[int, Agent]) -> nn.Module:
     """All weights under names like `0.speaker.sender.start.weight`. Places stand in for users' names."""
-    return nn.ModuleList(nn.ModuleDict(agent.roles()) for agent in agents)
+    return nn.ModuleDict({str(place): nn.ModuleDict(agent.roles()) for place, agent in agents.items()})
 
 
 def save_checkpoint(
@@ -25,7 +25,9 @@ def save_checkpoint(
     optimiser: torch.optim.Optimizer | None = None,
 ) -> None:
     """`marks` are numbers to keep with the weights, such as the step."""
-    tensors = {f"agents.{name}": value for name, value in _roles(agents).state_dict().items()}
+    tensors = {
+        f"agents.{name}": value for name, value in _roles(dict(enumerate(agents))).state_dict().items()
+    }
     tensors |= {f"marks.{name}": torch.tensor(value, dtype=torch.float64) for name, value in marks.items()}
     for index, state in (optimiser.state_dict()["state"] if optimiser else {}).items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
@@ -33,15 +35,16 @@ def save_checkpoint(
 
 
 def load_checkpoint(
-    path: Path, agents: Sequence[Agent], optimiser: torch.optim.Optimizer | None = None
+    path: Path, agents: Mapping[int, Agent], optimiser: torch.optim.Optimizer | None = None
 ) -> dict[str, float]:
-    """Load into the agents and the optimiser, and return the marks."""
+    """Load into the agents, given by place, and the optimiser, and return the marks."""
     sections: dict[str, dict[str, Tensor]] = {"agents": {}, "marks": {}, "optimiser": {}}
     try:
         for name, value in load(path.read_bytes()).items():
             section, _, rest = name.partition(".")
             sections[section][rest] = value
-        _roles(agents).load_state_dict(sections["agents"])
+        roles = _roles(agents)
+        roles.load_state_dict({name: sections["agents"][name] for name in roles.state_dict()})
     except (FileNotFoundError, KeyError, RuntimeError, SafetensorError) as error:
         raise InputError(
             f"'{path}' is missing, damaged or from another run; restore it, or train again"

@@ -50,7 +50,7 @@ def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], ima
     chosen = [
         pairs[game * len(pairs) // SAMPLE_GAMES] for game in range(min(SAMPLE_GAMES, len(exam.deal.target)))
     ]
-    choices = {pair: choice for pair, choice, _ in exam.choices(agents, list(dict.fromkeys(chosen)))}
+    choices = {pair: choice[0] for pair, choice in exam.choices(agents, list(dict.fromkeys(chosen)))}
     rows = []
     for game, pair in enumerate(chosen):
         sender, receiver = agents[pair[0]], agents[pair[1]]

@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from refpop.datasets.errors import InputError
 from refpop.runners.config import differences, dump_config, load_config
 from refpop.runners.schema import Config
+
+if TYPE_CHECKING:
+    from refpop.datasets.imageset import ImageSet
 
 FORMAT = 1
 RUNS = Path("runs")
@@ -49,6 +52,11 @@ def read_json(path: Path) -> dict[str, Any]:
             f"'{path}' has format {content.get('format')}, not {FORMAT}; upgrade refpop to read it"
         )
     return content
+
+
+def describe_images(images: "ImageSet") -> dict[str, Any]:
+    classes = [images.class_names[label] for label in images.training_classes]
+    return {"fingerprint": images.fingerprint, "images": len(images), "training_classes": classes}
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,15 @@ from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.trunks import WEIGHTS
 from refpop.agents.hardware import Hardware
 from refpop.datasets.imageset import SPLITS, ImageSet
-from refpop.datasets.views import Views
 from refpop.populations.evaluation import Exam, all_pairs
 from refpop.populations.loop import train
 from refpop.populations.training import Trainer
-from refpop.runners.assembly import Arena, make_agent, make_images
+from refpop.runners.assembly import Arena, make_agent, make_images, make_views
 from refpop.runners.board import Board
 from refpop.runners.checkpoints import load_checkpoint, save_checkpoint
 from refpop.runners.curves import points
 from refpop.runners.figures import sample_games
-from refpop.runners.folder import RunFolder, read_json, write_atomically, write_json
+from refpop.runners.folder import RunFolder, describe_images, read_json, write_atomically, write_json
 from refpop.runners.schema import Config
 from refpop.runners.terminal import Terminal
 
@@ -30,7 +29,7 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
     hardware = Hardware.choose(config.device, config.precision)
     images = make_images(config, terminal.track)
     _introduce(images, hardware, terminal)
-    arena = Arena(config, Views.of(images, config.data.views), hardware)
+    arena = Arena(config, make_views(config, images, hardware), hardware)
     chance = arena.dealer("train").chance
     validation, test = arena.exam("val"), arena.exam("test")
     perceptions = arena.perceptions(terminal.track)
@@ -47,11 +46,11 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
         trainer = arena.trainer(agents)
         marks = {"step": 0.0, "best_accuracy": -1.0}
         if folder.checkpoint("last").exists():
-            marks = load_checkpoint(folder.checkpoint("last"), agents, trainer.optimiser)
+            marks = load_checkpoint(folder.checkpoint("last"), dict(enumerate(agents)), trainer.optimiser)
             terminal.say(f"Resuming after step {marks['step']:.0f}")
         with closing(Board(folder, [agent.name for agent in agents], chance, int(marks["step"]))) as board:
             _train(config, trainer, validation, marks, folder, board, terminal)
-            best = load_checkpoint(folder.checkpoint("best"), agents)
+            best = load_checkpoint(folder.checkpoint("best"), dict(enumerate(agents)))
             results = {
                 "chance": chance,
                 "skipped_files": list(images.skipped_files),
@@ -66,11 +65,6 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
             }
         write_json(folder.results, results)
         return read_json(folder.results)
-
-
-def describe_images(images: ImageSet) -> dict[str, Any]:
-    classes = [images.class_names[label] for label in images.training_classes]
-    return {"fingerprint": images.fingerprint, "images": len(images), "training_classes": classes}
 
 
 def _introduce(images: ImageSet, hardware: Hardware, terminal: Terminal) -> None:

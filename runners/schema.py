@@ -93,6 +93,8 @@ class Data(Section):
     """Hold out images or whole classes. `auto` keeps the folder's own split, or else splits by image."""
     views: Annotated[int, Field(ge=1, le=100)] | None = None
     """Views of each training image, the plain one included. By default, enough for 1,400 in all, up to 10."""
+    decoder: Annotated[Literal["auto", "pillow", "dali", "dali_cpu"], AnyCase] = "auto"
+    """`pillow`, `dali` on the run's device, or `dali_cpu`. `auto` is `dali` on a CUDA device if installed."""
 
 
 class VisionKeys(Section):
@@ -207,7 +209,9 @@ class Train(Section):
     batch_size: Annotated[int, Field(ge=2, le=8192)] = 128
     """Games a pair plays in a step."""
     learning_rate: Positive = 3e-3
-    """Adam's. It holds for half the steps, then falls to zero."""
+    """AdamW's. It holds for half the steps, then falls to zero."""
+    weight_decay: NonNegative = 0.3
+    """AdamW's. Without it, long runs memorise a small training set."""
     rank_among: Annotated[Literal["batch", "game"], AnyCase] = "batch"
     """With uniform sampling, the loss ranks the target among the whole `batch` or its own `game`."""
     log_every: Count = 10

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import run_command, write_folder
 from hypothesis import settings
 
@@ -20,7 +21,7 @@ def private_cache(tmp_path_factory):
             patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("REFPOP_CACHE", str(base / "cache"))
         patch.setenv("MPLBACKEND", "agg")
-        yield
+        yield base
 
 
 @pytest.fixture(scope="session")
@@ -29,11 +30,15 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def mixed_run(tmp_path_factory):
-    """The shipped config, cut to ten classes and fewer steps."""
-    out = tmp_path_factory.mktemp("mixed") / "run"
+def mixed_run(private_cache):
+    """The shipped config, cut to ten classes and fewer steps. The first worker to need it trains it."""
+    out = private_cache / "mixed"
     short = ["data.max_classes=10", "train.steps=120", "train.batch_size=64", "train.validate_every=60"]
-    assert (
-        run_command("--agents", "configs/mixed.yaml", "--out", out, *(f"--set={key}" for key in short)) == 0
-    )
+    with FileLock(private_cache / "mixed.lock"):
+        assert (
+            run_command(
+                "--agents=configs/mixed.yaml", f"--out={out}", "--resume", *(f"--set={key}" for key in short)
+            )
+            == 0
+        )
     return out

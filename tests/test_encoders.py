@@ -9,10 +9,11 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from refpop.agents.encoders.backbones import build_backbone
+from refpop.agents.encoders.frozen import FrozenNetwork
 from refpop.agents.encoders.perception import CONCEPTS, FEATURES, Perception
 from refpop.agents.encoders.protopnet import cluster_and_separation, similarity, squared_distances
 from refpop.agents.encoders.scaling import Scaling
-from refpop.agents.encoders.trunks import WEIGHTS, FrozenTrunk, Trunk, Vision
+from refpop.agents.encoders.trunks import WEIGHTS, Trunk, Vision
 from refpop.agents.encoders.whitening import WhiteningLayer
 from refpop.agents.hardware import CPU, Hardware
 from refpop.datasets.loading import load_images
@@ -149,7 +150,7 @@ def test_backbones_cut_into_a_trunk_and_a_last_block(name, kinds, width):
     backbone = vision.build()
     pixels = torch.randint(256, (2, backbone.image_size, backbone.image_size, 3), dtype=torch.uint8)
     activations = backbone.trunk(pixels).detach()
-    fast = FrozenTrunk(backbone.trunk, CPU)(pixels).float().movedim(-1, 1)
+    fast = FrozenNetwork(backbone.trunk, CPU)(pixels).float().movedim(-1, 1)
     torch.testing.assert_close(fast, activations, atol=2e-3 * float(activations.abs().max()), rtol=0)
     assert backbone.width == width
     for kind in kinds:

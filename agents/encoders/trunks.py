@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from refpop.agents.encoders.backbones import Backbone, build_backbone, full_name
 from refpop.agents.encoders.base import Body
-from refpop.agents.encoders.lessons import Lessons, pack
+from refpop.agents.encoders.frozen import FrozenNetwork
+from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.hardware import Hardware, initialising
 from refpop.datasets.cache import cached, hash_file
 from refpop.datasets.errors import InputError
@@ -28,8 +28,6 @@ from refpop.datasets.views import IMAGES_PER_BATCH, Views
 
 WEIGHTS, INPUTS = "weights.safetensors", "inputs.npy"
 PRETRAINING_EPOCHS, PRETRAINING_RATE = 10, 5e-3
-# Few enough that a layer's activations stay in the CPU's cache.
-CPU_PIXELS_PER_PASS = 4 * 224 * 224
 
 
 @dataclass(frozen=True)
@@ -118,7 +116,7 @@ class Trunk:
         return cached("pixels", (self.views.key, size), build) / INPUTS
 
     def _run_trunk(self, folder: Path) -> None:
-        trunk = FrozenTrunk(self.backbone.trunk, self.hardware)
+        trunk = FrozenNetwork(self.backbone.trunk, self.hardware)
         batches = self._batches(self.backbone.image_size, f"Running {self.vision.backbone}")
         activations = (trunk(torch.from_numpy(pixels)).cpu().numpy() for pixels in batches)
         write_rows(folder / INPUTS, activations, len(self.views))
@@ -150,23 +148,3 @@ class Trunk:
             return cross_entropy(classes, lessons.labels(rows)) + 0.25 * wrong
 
         lessons.train("training from scratch", PRETRAINING_EPOCHS, [(network, PRETRAINING_RATE)], loss)
-
-
-class FrozenTrunk:
-    """Pixels to packed activations, as fast as the device allows."""
-
-    def __init__(self, trunk: nn.Module, hardware: Hardware) -> None:
-        self.hardware = hardware
-        self.network = copy.deepcopy(trunk).eval()
-        for name, part in self.network.named_children():
-            if isinstance(part, torch.fx.GraphModule):
-                self.network.set_submodule(name, fuse(part, inplace=True, no_trace=True))
-        self.network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Tensor:
-        on_cpu = self.hardware.device.type == "cpu"
-        at_once = max(1, CPU_PIXELS_PER_PASS // pixels[0, ..., 0].numel()) if on_cpu else len(pixels)
-        with self.hardware.autocast():
-            parts = [pack(self.network(part)) for part in pixels.to(self.hardware.device).split(at_once)]
-        return torch.cat(parts)

@@ -1,0 +1,38 @@
+import re
+import runpy
+import sys
+
+import pytest
+from helpers import ROOT
+
+# The range that an example's last printed accuracy must lie in.
+ACCURACIES = {
+    "pettingzoo_parallel": (0.6, 0.74),
+    "gymnasium_vector": (0.9, 1),
+    "sb3_scripted": (0.9, 1),
+    "sb3_invent_a_language": (0.6, 1),
+    "sb3_joins_a_run": (0.7, 1),
+    "torchrl_rollout": (0.08, 0.26),
+}
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_example(script, request, monkeypatch, capsys):
+    arguments = [str(request.getfixturevalue("mixed_run"))] if "RUN" in script.read_text() else []
+    monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+    monkeypatch.syspath_prepend(script.parent)
+    runpy.run_path(str(script), run_name="__main__")
+    printed = capsys.readouterr().out
+    if script.stem == "pettingzoo_aec":
+        assert printed.count("<- choice") == 2
+    else:
+        least, most = ACCURACIES[script.stem]
+        assert least <= float(re.findall(r"accuracy ([\d.]+)", printed)[-1]) <= most
+
+
+def test_the_env_manuals_code_runs(mixed_run):
+    manual = (ROOT / "docs/envs.md").read_text().replace('"runs/my-run"', repr(str(mixed_run)))
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(block, names)
+    assert names["scores"]["conv", "ppo"] > 0.5
