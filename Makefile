@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
 
 .PHONY: run test test-photographs check install
@@ -23,7 +24,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
 # Type checkers cannot follow the folder mapping in pyproject.toml, so they get a folder named refpop.

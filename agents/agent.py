@@ -16,6 +16,7 @@ from refpop.envs.rules import Deal
 # (distinct messages [U, L], which one is heard in each game [K, games]) -> choices [K, games]
 Pointer = Callable[[Tensor, Tensor], Tensor]
 ROWS_PER_PASS = 512
+PRODUCTS_PER_LOOK_UP = 32
 
 
 class Speaker(nn.Module):
@@ -68,8 +69,15 @@ class Agent:
         keys = torch.cat([self.see(self.table[rows]) for rows in deal.pool.split(ROWS_PER_PASS)])
 
         def point(messages: Tensor, heard: Tensor) -> Tensor:
-            scores = torch.cat([self.read(part) @ keys.T for part in messages.split(ROWS_PER_PASS)])
-            return scores.take(heard[..., None] * len(keys) + deal.slots).argmax(-1)
+            queries = torch.cat([self.read(part) for part in messages.split(ROWS_PER_PASS)])
+            if len(queries) * len(keys) <= PRODUCTS_PER_LOOK_UP * deal.slots.numel():
+                return (queries @ keys.T).take(heard[..., None] * len(keys) + deal.slots).argmax(-1)
+            # Among many images, most of those products would never be looked at.
+            games = max(1, 16 * ROWS_PER_PASS // deal.slots.shape[1])
+            parts = zip(heard.split(games, -1), deal.slots.split(games), strict=True)
+            return torch.cat(
+                [(keys[shown] * queries[said][..., None, :]).sum(-1).argmax(-1) for said, shown in parts], -1
+            )
 
         return point
 

@@ -3,18 +3,11 @@
 Alone, weights are matrices and inputs are [B, ...]. In a stack, both gain a leading dimension over agents.
 """
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-CellKind = Literal["lstm", "gru"]
 State = tuple[Tensor, ...]  # the output comes first
-
-
-def add_product(addend: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
-    return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(addend, inputs, weight)
 
 
 def uniform(rows: int, columns: int, fan_in: int) -> nn.Parameter:
@@ -28,43 +21,44 @@ def standardise(values: Tensor) -> Tensor:
 class Affine(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = uniform(inputs, outputs, inputs)
-        self.bias = nn.Parameter(torch.zeros(1, outputs))
+        self.weight = uniform(outputs, inputs, inputs)
+        self.bias = nn.Parameter(torch.zeros(outputs, 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return add_product(self.bias, inputs, self.weight)
+        add_product = torch.addmm if self.weight.ndim == 2 else torch.baddbmm
+        return add_product(self.bias, self.weight, inputs.mT).mT
 
 
-class LSTMCell(nn.Module):
-    states = 2
+class Cell(nn.Module):
+    """One step of a recurrent network: `cell(inputs, state)` is the next state."""
+
+    states: int
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.gates = Affine(inputs + hidden, 4 * hidden)
-        with torch.no_grad():
-            self.gates.bias[:, hidden : 2 * hidden] = 1  # start by remembering
+        self.hidden = hidden
 
-    def forward(self, inputs: Tensor, state: State) -> State:
-        output, memory = state
-        write, keep, reveal, proposal = self.gates(torch.cat([inputs, output], -1)).chunk(4, -1)
-        memory = keep.sigmoid() * memory + write.sigmoid() * proposal.tanh()
-        return reveal.sigmoid() * memory.tanh(), memory
+    def summed_outputs(self, sequence: Tensor) -> Tensor:
+        """[..., B, L, I] to [..., B, H], from a state of zeros."""
+        state = (sequence.new_zeros(*sequence.shape[:-2], self.hidden),) * self.states
+        outputs: list[Tensor] = []
+        for inputs in sequence.unbind(-2):
+            state = self(inputs, state)
+            outputs.append(state[0])
+        return sum(outputs[1:], outputs[0])
 
 
-class GRUCell(nn.Module):
+class GRUCell(Cell):
     states = 1
 
     def __init__(self, inputs: int, hidden: int) -> None:
-        super().__init__()
+        super().__init__(inputs, hidden)
         self.from_input, self.from_state = Affine(inputs, 3 * hidden), Affine(hidden, 3 * hidden)
         with torch.no_grad():
-            self.from_state.bias[:, hidden : 2 * hidden] = 1  # start by remembering
+            self.from_state.bias[hidden : 2 * hidden] = 1  # start by remembering
 
     def forward(self, inputs: Tensor, state: State) -> State:
         reset, keep, proposal = self.from_input(inputs).chunk(3, -1)
         state_reset, state_keep, recalled = self.from_state(state[0]).chunk(3, -1)
         proposal = torch.addcmul(proposal, (reset + state_reset).sigmoid(), recalled).tanh()
         return (torch.addcmul(proposal, (keep + state_keep).sigmoid(), state[0] - proposal),)
-
-
-CELLS: dict[str, type[LSTMCell] | type[GRUCell]] = {"lstm": LSTMCell, "gru": GRUCell}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from refpop.agents.layers import CELLS, Affine, CellKind
+from refpop.agents.layers import Affine, Cell
 from refpop.envs.channel import Channel
 
 COSINE_SCALE = 10.0
@@ -37,23 +37,17 @@ class RecurrentReceiver(Receiver):
     stackable = True
 
     def __init__(
-        self, features: int, channel: Channel, *, cell: CellKind, hidden: int, embedding: int
+        self, features: int, channel: Channel, *, cell: type[Cell], hidden: int, embedding: int
     ) -> None:
         super().__init__()
-        self.hidden = hidden
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
-        self.cell = CELLS[cell](embedding, hidden)
+        self.cell = cell(embedding, hidden)
         self.look = Affine(features, hidden)
 
     def read(self, message: Tensor) -> Tensor:
         embedded = (message.flatten(-3, -2) @ self.embedding).unflatten(-2, message.shape[-3:-1])
-        state = (embedded.new_zeros(*message.shape[:-2], self.hidden),) * self.cell.states
-        outputs = []
-        for symbol in embedded.unbind(-2):
-            state = self.cell(symbol, state)
-            outputs.append(state[0])
         # The sum gives early symbols as short a path to the loss as late ones.
-        return COSINE_SCALE * normalize(torch.stack(outputs).sum(0), dim=-1)
+        return COSINE_SCALE * normalize(self.cell.summed_outputs(embedded), dim=-1)
 
     def see(self, features: Tensor) -> Tensor:
         return normalize(self.look(features), dim=-1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from refpop.agents.layers import CELLS, Affine, CellKind, standardise
+from refpop.agents.layers import Affine, Cell, standardise
 from refpop.envs.channel import Channel
 
 Choose = Callable[[Tensor], Tensor]  # logits [..., B, V] -> one-hot symbols
@@ -41,11 +41,11 @@ class RecurrentSender(Sender):
     stackable = True
 
     def __init__(
-        self, features: int, channel: Channel, *, cell: CellKind, hidden: int, embedding: int
+        self, features: int, channel: Channel, *, cell: type[Cell], hidden: int, embedding: int
     ) -> None:
         super().__init__()
         self.length = channel.max_length
-        self.cell = CELLS[cell](embedding, hidden)
+        self.cell = cell(embedding, hidden)
         self.start = Affine(features, self.cell.states * hidden)
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
         self.speak = Affine(hidden, channel.vocab_size)

@@ -10,19 +10,18 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 
 M = TypeVar("M", bound=nn.Module)
 
 
 class Trainee(Generic[M]):
-    """A module whose weights are views of one flat vector, so the optimiser handles one tensor for it."""
+    """A module, its trainable weights, and a key that it shares with those it can be stacked with."""
 
     def __init__(self, module: M, parts: Sequence[nn.Module]) -> None:
         """`parts` are the components within `module` that must all be stackable."""
         self.module = module
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
-        self.flat = nn.utils.parameters_to_vector(self.weights).detach()
-        nn.utils.vector_to_parameters(self.flat, self.weights)
         stackable = all(vars(type(part)).get("stackable") for part in parts)
         trains_whole = len(self.weights) == len(list(module.parameters()))
         self.shape: Hashable = _describe(module) if stackable and trains_whole else id(module)
@@ -46,13 +45,9 @@ class Stack(Generic[M]):
         self.weights: Sequence[Tensor] = first.weights
         self.module = first.module.train()
         if len(members) > 1:
-            columns = torch.stack([member.flat for member in members]).split(
-                [w.numel() for w in first.weights], 1
-            )
-            self.weights = [
-                column.unflatten(1, weight.shape).requires_grad_()
-                for column, weight in zip(columns, first.weights, strict=True)
-            ]
+            with torch.no_grad():
+                alike = zip(*(member.weights for member in members), strict=True)
+                self.weights = [torch.stack(weights).requires_grad_() for weights in alike]
             self.module = _with_weights(first.module, iter(self.weights))
 
     def enter(self, values: Tensor) -> Tensor:
@@ -61,9 +56,20 @@ class Stack(Generic[M]):
     def leave(self, values: Tensor) -> Tensor:
         return values if len(self.members) > 1 else values[None]
 
-    def rows(self, gradients: Sequence[Tensor]) -> Tensor:
-        """The gradients of `weights` as one flat row for each member."""
-        return torch.cat([gradient.reshape(len(self.members), -1) for gradient in gradients], 1)
+    def hand_out_gradients(self, most: float) -> Tensor:
+        """After a backward pass, clip each member's gradient to norm `most`. Returns the norms before."""
+        count = len(self.members)
+        used = {place: weight.grad for place, weight in enumerate(self.weights) if weight.grad is not None}
+        rows = [gradient.view(count, -1) for gradient in used.values()]
+        norms: Tensor = vector_norm(torch.stack([vector_norm(row, dim=1) for row in rows]), dim=0)
+        factors = (most / norms[:, None]).clamp(max=1)
+        for row in rows:
+            row *= factors
+        for place, gradients in used.items() if count > 1 else ():
+            for member, gradient in zip(self.members, gradients.unbind(), strict=True):
+                weight = member.weights[place]
+                weight.grad = gradient if weight.grad is None else weight.grad + gradient
+        return norms
 
 
 def _with_weights(module: M, weights: Iterator[Tensor]) -> M:

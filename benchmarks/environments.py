@@ -3,7 +3,6 @@
 python benchmarks/environments.py [--json OUT]
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import pettingzoo
-from timing import Figures, compare, interleave, report
+from timing import Figures, compare, interleave, main
 
 import refpop.envs  # noqa: F401
 from refpop.envs.sb3 import policy_partner
@@ -94,8 +93,6 @@ def time_to(goal: float, training: Callable[[int], Iterator[Callable[[str], floa
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path)
     jobs = {
         "aec_turn": aec_turn,
         "batched_sender": partial(batched_game, "refpop/Sender-v0"),
@@ -104,4 +101,4 @@ if __name__ == "__main__":
         "ppo_receiver": partial(time_to, 0.9, partial(against_the_script, "receiver")),
         "ppo_together": partial(time_to, 0.6, together),
     }
-    report(jobs, parser.parse_args().json)
+    main(__doc__, lambda _: jobs)

@@ -1,5 +1,6 @@
 """Time rivals side by side, so that a busy moment slows them all."""
 
+import argparse
 import json
 import os
 import platform
@@ -14,6 +15,7 @@ import torch
 from refpop.agents.hardware import Hardware
 
 Figures = dict[str, Any]
+Jobs = Mapping[str, Callable[[], Figures]]
 
 
 def interleave(
@@ -50,7 +52,29 @@ def compare(ours: Sequence[float], peer: Sequence[float] | None) -> Figures:
     return figures
 
 
-def report(jobs: Mapping[str, Callable[[], Figures]], out: Path | None) -> None:
+def needs_photographs(job: Callable[[Path], Figures], data: Path | None) -> Callable[[], Figures]:
+    skipped = {"ours": None, "peer": None, "ratio": None, "skipped": "needs --data with CUB-200-2011"}
+    return lambda: job(data) if data else skipped
+
+
+def main(usage: str, make_jobs: Callable[[argparse.Namespace], Jobs], peer: str | None = None) -> None:
+    """The command line of every benchmark script. `peer` names the option that takes a rival's checkout."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
+    if peer:
+        parser.add_argument(peer, type=Path, metavar="PATH", help="a checkout to time beside refpop")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("REFPOP_CUB"), help="default: $REFPOP_CUB"
+    )
+    parser.add_argument("--json", type=Path, metavar="OUT", help="where to write the figures")
+    parser.add_argument("--only", nargs="+", metavar="KEY", help="run just these")
+    given = parser.parse_args()
+    jobs = make_jobs(given)
+    for key in set(given.only or ()) - jobs.keys():
+        parser.error(f"--only: '{key}' is unknown; choose from {', '.join(jobs)}")
+    report({key: jobs[key] for key in given.only or jobs}, given.json)
+
+
+def report(jobs: Jobs, out: Path | None) -> None:
     """Run each job, print its figures, and keep the JSON file up to date."""
     hardware = Hardware.choose()
     results = {

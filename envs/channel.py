@@ -1,7 +1,8 @@
 """What a message may be. The end-of-message rule is written here and nowhere else."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -40,11 +41,15 @@ class Channel:
         """[..., L]: 1 where a position is within the message, given 1 where its symbol is not the end."""
         if not self.variable_length:
             is_word = is_word * 0 + 1
-        return cast(Symbols, is_word.cumprod(-1))
+        if isinstance(is_word, Tensor) and is_word.requires_grad:
+            # cumprod's gradient looks for zeros on the host, which would stall a GPU.
+            return torch.stack(list(accumulate(is_word.unbind(-1), torch.mul)), -1)
+        return is_word.cumprod(-1)
 
     def transmit(self, symbols: Symbols) -> Symbols:
         """[..., L] symbols as the receiver gets them."""
-        return symbols * self.carried(symbols != END)
+        received: Symbols = symbols * self.carried(symbols != END)
+        return received
 
     def lengths(self, symbols: Symbols) -> Symbols:
         lengths: Symbols = self.carried(symbols != END).sum(-1)

@@ -1,5 +1,6 @@
 """What every face of the referential game shares: its settings, its spaces and its stream of deals."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +23,10 @@ from refpop.envs.rules import Dealer, Sampling
 ROLES = ("sender", "receiver")
 # Games are dealt in blocks of this many candidates, so the stream is the same however it is drawn from.
 CANDIDATES_PER_BLOCK = 24_576
+
+if hasattr(os, "register_at_fork"):
+    # Vector envs fork on Linux, and torch hangs in a forked child that uses its parent's thread pool.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class ReferentialGame:

@@ -12,6 +12,8 @@ from refpop.datasets.errors import InputError, suggest
 
 Sampling = Literal["uniform", "same_class", "other_classes"]
 Positions = TypeVar("Positions", Tensor, NDArray[Any], int)
+# What one turn of a Python loop costs, in random numbers drawn and ranked.
+LOOP_OVERHEAD = 2000
 
 
 def wins(choice: Positions, target: Positions) -> Any:
@@ -135,7 +137,9 @@ class Dealer:
 def draw_distinct(limits: Tensor, highest: int, count: int, generator: torch.Generator) -> Tensor:
     """[..., count]: a uniform set of integers below each of `limits`, of which `highest` is the largest."""
     device = limits.device
-    if highest <= count * count:
+    if highest == count:
+        return torch.arange(count, device=device).expand(*limits.shape, -1)
+    if limits.numel() * highest <= count * (LOOP_OVERHEAD + limits.numel() * count):
         keys = torch.rand((*limits.shape, highest), generator=generator, device=device)
         return keys.masked_fill_(torch.arange(highest, device=device) >= limits[..., None], -1).topk(count)[1]
     # Floyd's algorithm, whose cost does not grow with the limit.

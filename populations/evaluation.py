@@ -12,6 +12,8 @@ from refpop.datasets.seeds import derive_seed
 from refpop.envs.rules import Deal, Dealer, wins
 from refpop.populations.pairing import Pair
 
+GAMES_PER_DEAL = 500
+
 
 class Player(Protocol):
     def describe_images(self, images: Tensor) -> Tensor: ...
@@ -37,9 +39,14 @@ class Exam:
     def __init__(self, dealer: Dealer, games: int, seed: int, device: torch.device) -> None:
         """`dealer` is on the CPU, so that the games do not depend on the device either."""
         generator = torch.Generator().manual_seed(derive_seed(seed, "exam"))
-        dealt = dealer.deal(games, 1, generator)
-        pool, slots = dealt.candidates[:, 0].unique(return_inverse=True)
-        self.deal = Deal(pool.to(device), slots.to(device), dealt.target[:, 0].to(device))
+        deals = [
+            dealer.deal(min(GAMES_PER_DEAL, games - done), 1, generator)
+            for done in range(0, games, GAMES_PER_DEAL)
+        ]
+        pool, slots = torch.cat([deal.candidates[:, 0] for deal in deals]).unique(return_inverse=True)
+        self.deal = Deal(
+            pool.to(device), slots.to(device), torch.cat([deal.target[:, 0] for deal in deals]).to(device)
+        )
         # A sender describes each distinct target once.
         self._targets, target_of_game = self.deal.target_image.unique(return_inverse=True)
         shuffle = torch.randperm(games, generator=generator).to(device)

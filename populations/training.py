@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import torch
@@ -65,8 +64,8 @@ class Trainer:
         by_rate: dict[float, list[Tensor]] = {}
         trainees: list[tuple[int, Trainee[Any]]] = [*self.speakers.items(), *self.receivers.items()]
         for place, trainee in trainees:
-            by_rate.setdefault(agents[place].learning_rate, []).append(trainee.flat)
-        groups = [{"params": flats, "lr": rate, "peak": rate} for rate, flats in by_rate.items()]
+            by_rate.setdefault(agents[place].learning_rate, []).extend(trainee.weights)
+        groups = [{"params": weights, "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
         self._unchecked: list[tuple[int, Sequence[Trainee[Any]], Tensor]] = []
 
@@ -82,7 +81,9 @@ class Trainer:
         for start in range(0, len(pairs), size):
             chunk = pairs[start : start + size]
             played = self.play(chunk, generator, step / self.schedule.steps)
-            self._accumulate_gradients(played, step)
+            played.loss.sum().backward()
+            for stack in played.stacks:
+                self._unchecked.append((step, stack.members, stack.hand_out_gradients(MAX_GRADIENT_NORM)))
             if measure:
                 columns = {name: values.tolist() for name, values in played.readings().items()}
                 readings |= {
@@ -128,15 +129,3 @@ class Trainer:
         raise InputError(
             f"step {first + 1}: the loss of {' and '.join(names)} is not finite; lower learning_rate"
         )
-
-    def _accumulate_gradients(self, played: Round, step: int) -> None:
-        """Give each player the gradient of its own pair's loss, clipped by itself."""
-        weights = [weight for stack in played.stacks for weight in stack.weights]
-        gradients = iter(torch.autograd.grad(played.loss.sum(), weights, materialize_grads=True))
-        for stack in played.stacks:
-            rows = stack.rows(list(islice(gradients, len(stack.weights))))
-            norms = rows.norm(dim=1)
-            self._unchecked.append((step, stack.members, norms))
-            rows *= (MAX_GRADIENT_NORM / norms[:, None]).clamp(max=1)
-            for member, row in zip(stack.members, rows, strict=True):
-                member.flat.grad = row if member.flat.grad is None else member.flat.grad + row

@@ -16,7 +16,9 @@ from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.protopnet import ProtoPNet
 from refpop.agents.encoders.trunks import Trunk, Vision
 from refpop.agents.hardware import Hardware, initialising
+from refpop.agents.layers import GRUCell
 from refpop.agents.learners import Gumbel, Reinforce
+from refpop.agents.lstm import LSTMCell
 from refpop.agents.receivers import RecurrentReceiver
 from refpop.agents.senders import RecurrentSender
 from refpop.datasets.errors import InputError
@@ -35,8 +37,9 @@ from refpop.runners.schema import AgentKeys, Config
 
 Registry = dict[str, Callable[..., Any]]
 ENCODERS: Registry = {"convnet": ConvNet, "protopnet": ProtoPNet, "concept_whitening": ConceptWhitening}
-SENDERS: Registry = {cell: partial(RecurrentSender, cell=cell) for cell in ("lstm", "gru")}
-RECEIVERS: Registry = {cell: partial(RecurrentReceiver, cell=cell) for cell in ("lstm", "gru")}
+CELLS = {"lstm": LSTMCell, "gru": GRUCell}
+SENDERS: Registry = {name: partial(RecurrentSender, cell=cell) for name, cell in CELLS.items()}
+RECEIVERS: Registry = {name: partial(RecurrentReceiver, cell=cell) for name, cell in CELLS.items()}
 LEARNERS: Registry = {"gumbel": Gumbel, "reinforce": Reinforce}
 PAIRINGS: Registry = {"round_robin": round_robin}
 

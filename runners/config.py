@@ -111,6 +111,8 @@ def _parse(text: bytes | str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; use spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if "\xa0" in (text.decode(errors="replace") if isinstance(text, bytes) else text):
+            hint = "; retype its non-breaking spaces as plain ones"
         raise InputError(f"{source}{line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: this is not UTF-8 text; save it as UTF-8") from None

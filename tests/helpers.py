@@ -37,13 +37,19 @@ def results_of(folder):
     return json.loads((folder / "results.json").read_text())
 
 
-def toy_population(agents, hardware=CPU, **keys):
+def toy_population(agents, hardware=CPU, images=360, **keys):
     """An arena and agents that see 12 distinct clusters, each through its own random projection."""
     rng = np.random.default_rng(0)
-    labels = np.arange(360) % 12
-    meanings = rng.normal(size=(12, 8))[labels] + 0.1 * rng.normal(size=(360, 8))
-    splits = dict(zip(("train", "val", "test"), np.split(np.arange(360), [240, 300]), strict=True))
-    images = ImageSet([None] * 360, labels, [], splits, splits["test"])
+    labels = np.arange(images) % 12
+    meanings = rng.normal(size=(12, 8))[labels] + 0.1 * rng.normal(size=(images, 8))
+    splits = dict(
+        zip(
+            ("train", "val", "test"),
+            np.split(np.arange(images), [images * 4 // 6, images * 5 // 6]),
+            strict=True,
+        )
+    )
+    images = ImageSet([None] * images, labels, [], splits, splits["test"])
     config = validate({"agents": agents, **keys})
     tables = (torch.tensor(meanings @ rng.normal(size=(8, 16)) / 3).float() for _ in config.population)
     population = [

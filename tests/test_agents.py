@@ -5,29 +5,39 @@ import torch
 from helpers import toy_population, weights_of
 from torch import nn
 
-from refpop.agents.layers import GRUCell, LSTMCell
+from refpop.agents.layers import GRUCell
 from refpop.agents.learners import Feedback, Gumbel, Reinforce
+from refpop.agents.lstm import LSTMCell
 from refpop.agents.senders import Utterance
 
 
-def test_lstm_cell_matches_torch():
+def test_lstm_steps_and_gradients_match_torch():
     ours, theirs = LSTMCell(3, 4), nn.LSTMCell(3, 4)
-    write, keep, reveal, proposal = torch.cat([ours.gates.weight, ours.gates.bias]).T.chunk(4)
+    write, keep, reveal, proposal = ours.weight.chunk(4)
     weight_ih, weight_hh, bias = torch.cat([write, keep, proposal, reveal]).split([3, 4, 1], 1)
-    theirs.load_state_dict(
-        {"weight_ih": weight_ih, "weight_hh": weight_hh, "bias_ih": bias[:, 0], "bias_hh": torch.zeros(16)}
-    )
-    inputs = [torch.randn(5, width, requires_grad=True) for width in (3, 4, 4)]
-    outputs = [torch.cat(cell(inputs[0], tuple(inputs[1:]))) for cell in (ours, theirs)]
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in outputs))
+    weights = {
+        "weight_ih": weight_ih,
+        "weight_hh": weight_hh,
+        "bias_ih": bias[:, 0],
+        "bias_hh": torch.zeros(16),
+    }
+    words, *start = (torch.randn(shape, requires_grad=True) for shape in ((3, 5, 3), (5, 4), (5, 4)))
+    outcomes = []
+    for cell in (ours, lambda *inputs: torch.func.functional_call(theirs, weights, inputs)):
+        state, outputs = tuple(start), []
+        for word in words:
+            state = cell(word, state)
+            outputs += state[:2]
+        loss = torch.cat(outputs[1:]).square().sum()
+        outcomes.append((outputs, torch.autograd.grad(loss, [words, *start, ours.weight])))
+    torch.testing.assert_close(*outcomes)
 
 
 def test_gru_cell_matches_torch():
     ours, theirs = GRUCell(3, 4), nn.GRUCell(3, 4)
     parts = {"ih": ours.from_input, "hh": ours.from_state}
-    weights = {f"weight_{name}": part.weight.T for name, part in parts.items()}
-    theirs.load_state_dict(weights | {f"bias_{name}": part.bias[0] for name, part in parts.items()})
+    weights = {f"weight_{name}": part.weight for name, part in parts.items()}
+    theirs.load_state_dict(weights | {f"bias_{name}": part.bias[:, 0] for name, part in parts.items()})
     inputs, state = torch.randn(5, 3), torch.randn(5, 4)
     torch.testing.assert_close(ours(inputs, (state,))[0], theirs(inputs, state))
 

@@ -22,7 +22,12 @@ def test_dali_shows_what_pillow_shows(tmp_path, gpu):
     clear = image.copy()
     clear.putalpha(image.convert("L"))
     deep = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
-    files = {"a.jpg": image, "grey.jpg": image.convert("L"), "cmyk.jpg": image.convert("CMYK"), "a.gif": image}
+    files = {
+        "a.jpg": image,
+        "grey.jpg": image.convert("L"),
+        "cmyk.jpg": image.convert("CMYK"),
+        "a.gif": image,
+    }
     for name, each in (files | {"clear.png": clear, "deep.png": deep}).items():
         each.save(tmp_path / name)
     image.save(tmp_path / "turned.jpg", exif=turned)
@@ -30,14 +35,27 @@ def test_dali_shows_what_pillow_shows(tmp_path, gpu):
     pictures = [Photograph(file, file.name, file.name, box) for file in tmp_path.iterdir() for box in boxes]
     every = np.arange(len(pictures))
     images = ImageSet(pictures, every, [], {"train": every}, every)
-    pillow, dali = (np.concatenate(list(Views(images, 6, decoder, gpu).pixels(112))) for decoder in ("pillow", "dali"))
+    pillow, dali = (
+        np.concatenate(list(Views(images, 6, decoder, gpu).pixels(112))) for decoder in ("pillow", "dali")
+    )
     assert np.abs(pillow.astype(int) - dali).mean((1, 2, 3)).max() < 1.5
 
 
 def test_a_run_decodes_by_dali_on_request(tmp_path, monkeypatch):
     data = write_folder(tmp_path / "data", 3, 14)
     monkeypatch.delattr(Views, "_render")
-    keys = ["data.decoder=dali_cpu", "data.views=2", "vision.backbone=small", "train.steps=1", "agents=[{count: 2}]"]
-    arguments = ["--agents=configs/mixed.yaml", f"--data={data}", f"--out={tmp_path / 'run'}", f"--device={CPU.device}"]
+    keys = [
+        "data.decoder=dali_cpu",
+        "data.views=2",
+        "vision.backbone=small",
+        "train.steps=1",
+        "agents=[{count: 2}]",
+    ]
+    arguments = [
+        "--agents=configs/mixed.yaml",
+        f"--data={data}",
+        f"--out={tmp_path / 'run'}",
+        f"--device={CPU.device}",
+    ]
     assert run_command(*arguments, *(f"--set={key}" for key in keys)) == 0
     assert results_of(tmp_path / "run")["encoders"]["convnet-1"]["accuracy"] > 0.8

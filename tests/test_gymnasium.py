@@ -3,6 +3,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
@@ -92,11 +93,13 @@ def test_bad_actions_partners_and_order_are_refused():
 
 
 @pytest.mark.parametrize("context", ["spawn", "fork"])
-def test_envs_work_in_subprocesses(context):
+def test_envs_work_in_subprocesses(context, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     makers = [partial(gymnasium.make, f"refpop.envs:{IDS[1]}")] * 2
-    outcomes = []
-    for build in (gymnasium.vector.SyncVectorEnv, partial(gymnasium.vector.AsyncVectorEnv, context=context)):
-        env = build(makers)
-        outcomes.append([env.reset(seed=0)[0]["candidates"], env.step([0, 1])[1]])
-        env.close()
-    np.testing.assert_equal(*outcomes)
+    here = gymnasium.vector.SyncVectorEnv(makers)
+    expected = here.reset(seed=0)[0], here.step([0, 1])[1]
+    there = gymnasium.vector.AsyncVectorEnv(makers, context=context)
+    request.addfinalizer(partial(there.close, terminate=True))
+    there.reset_async(seed=0)
+    np.testing.assert_equal((there.reset_wait(timeout=60)[0], there.step([0, 1])[1]), expected)

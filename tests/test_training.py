@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import toy_population, weights_of
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from refpop.agents.hardware import CPU, Hardware
 from refpop.agents.receivers import Receiver
@@ -113,7 +114,9 @@ def test_a_stack_gives_each_agent_the_gradient_it_would_get_alone(cell, learner,
             trainee.shape = id(trainee)
         assert len(trainer.play(trainer.pairs(0), CPU.generator(0), 0).stacks) == (2 if stacked else 6)
         trainer.step(0)
-        moments.append([trainer.optimiser.state[trainee.flat]["exp_avg"] for trainee in trainees])
+        moments.append(
+            [trainer.optimiser.state[weight]["exp_avg"] for each in trainees for weight in each.weights]
+        )
     torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
 
 
@@ -144,6 +147,63 @@ def test_evaluation_repeats_and_constant_scores_win_at_chance():
     assert first.shuffled[0, 1] == pytest.approx(1 / 6, abs=0.03)
     agents[1].table = torch.zeros_like(agents[1].table)
     assert arena.exam("test").score(agents, [(0, 1)]).accuracy[0, 1] == pytest.approx(1 / 6, abs=0.02)
+
+
+def test_sparse_and_dense_scoring_agree(monkeypatch):
+    arena, agents = toy_population(pair(), game=GAME)
+    dense = dict(arena.exam("test").choices(agents, [(0, 1)]))
+    monkeypatch.setattr("refpop.agents.agent.PRODUCTS_PER_LOOK_UP", 0)
+    assert (dict(arena.exam("test").choices(agents, [(0, 1)]))[0, 1] == dense[0, 1]).float().mean() > 0.999
+
+
+def test_a_game_of_1024_candidates_is_learned():
+    arena, agents = toy_population(pair(), images=7200, game=GAME | {"distractors": 1023}, train=TRAIN)
+    assert trained(arena, agents) > 5 / 1024
+
+
+class NoteWaits(TorchDispatchMode):
+    """Collects the operations whose result the host would have to wait for on a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        masked = operation is torch.ops.aten.index.Tensor and any(
+            i is not None and i.dtype == torch.bool for i in args[1]
+        )
+        varying = (
+            torch.Tag.dynamic_output_shape in operation.tags and operation is not torch.ops.aten.index.Tensor
+        )
+        if masked or varying or torch.Tag.data_dependent_output in operation.tags:
+            self.waits.add(operation)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("sampling", ["uniform", "same_class"])
+def test_a_step_never_reads_a_value_back(sampling):
+    agents = [{"name": "a", "count": 2}, {"name": "b", "learner": "reinforce", "sender": "gru"}]
+    arena, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
+    trainer = arena.trainer(agents)
+    with NoteWaits() as noted:
+        trainer.step(0)
+        assert not noted.waits
+        trainer.check_finite()
+        assert noted.waits
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_cuda_step_never_synchronises():
+    arena, agents = toy_population([{"count": 3}], Hardware.choose("cuda"))
+    trainer = arena.trainer(agents)
+    trainer.step(0)
+    before = weights_of(agents[0].receiver)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.step(1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(before, weights_of(agents[0].receiver))
 
 
 def test_training_never_looks_at_held_out_images():

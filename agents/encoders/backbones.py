@@ -1,5 +1,6 @@
 """Backbones, cut into a trunk and a last block."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,7 +84,8 @@ def build_backbone(name: str, image_size: int | None, weights: bool | Path = Fal
     model = _create(name, weights).eval()
     settings = timm.data.resolve_model_data_config(model)
     size = image_size or settings["input_size"][-1]
-    trunk, block = _cut(_Features(model))
+    model.forward = model.forward_features  # type: ignore[assignment]
+    trunk, block = _cut(nn.Sequential(OrderedDict(model=model)))
     backbone = Backbone(
         nn.Sequential(Normalise(settings["mean"], settings["std"]), trunk),
         nn.Sequential(block, AsFeatureMap(getattr(model, "output_fmt", None) == "NHWC")),
@@ -120,16 +122,6 @@ def _small(image_size: int) -> Backbone:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
     return Backbone(nn.Sequential(*layers), BasicBlock(64, 64), 64, image_size)
-
-
-class _Features(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        output: Tensor = self.model.forward_features(images)  # type: ignore[operator]
-        return output
 
 
 class _Tracer(fx.Tracer):
