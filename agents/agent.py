@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from refpop.agents.learners import Learner
+from refpop.agents.listener_model import ListenerModel
 from refpop.agents.receivers import Receiver
 from refpop.agents.senders import Sender, greedy
 from refpop.envs.channel import Channel
@@ -19,17 +21,26 @@ ROWS_PER_PASS = 512
 PRODUCTS_PER_LOOK_UP = 32
 
 
-class Speaker(nn.Module):
-    """A sender with the learner that trains it."""
+class Player(Protocol):
+    """Whoever can sit an exam."""
 
-    def __init__(self, sender: Sender, learner: Learner) -> None:
+    def describe_images(self, images: Tensor) -> Tensor: ...
+
+    def pointer(self, deal: Deal) -> Pointer: ...
+
+
+class Speaker(nn.Module):
+    """A sender, the learner that trains it, and its model of the listener if it has one."""
+
+    def __init__(self, sender: Sender, learner: Learner, listener_model: ListenerModel | None = None) -> None:
         super().__init__()
-        self.sender, self.learner = sender, learner
+        self.sender, self.learner, self.listener_model = sender, learner, listener_model
 
 
 @dataclass(eq=False)
 class Agent:
     name: str
+    place: int  # in its population
     encoder_kind: str
     table: Tensor  # [rows, D]: its encoder's scaled features for every view; row i is image i
     channel: Channel
@@ -37,15 +48,21 @@ class Agent:
     receiver: Receiver | None
     learning_rate: float
 
+    @property
+    def listener_model(self) -> ListenerModel | None:
+        return self.speaker.listener_model if self.speaker else None
+
     def roles(self) -> dict[str, nn.Module]:
         roles = {"speaker": self.speaker, "receiver": self.receiver}
         return {name: role for name, role in roles.items() if role is not None}
 
     @torch.no_grad()
-    def describe(self, features: Tensor) -> Tensor:
-        """The greedy message [B, L] for each of [B, D]."""
+    def describe(self, features: Tensor, embedding: Tensor | None = None) -> Tensor:
+        """The greedy message [B, L] for each of [B, D], to the partners in `embedding` or to a stranger."""
         if self.speaker is None:
             raise ValueError(f"agent '{self.name}' has no sender")
+        if model := self.listener_model:
+            features = model(features, model.stranger(len(features)) if embedding is None else embedding)
         symbols: Tensor = self.speaker.sender.eval()(features, greedy).symbols.argmax(-1)
         return self.channel.transmit(symbols)
 
@@ -61,8 +78,14 @@ class Agent:
         """The key [M, H] for each of [M, D]."""
         return self._listening().see(features)
 
-    def describe_images(self, images: Tensor) -> Tensor:
-        return torch.cat([self.describe(self.table[rows]) for rows in images.split(ROWS_PER_PASS)])
+    def describe_images(self, images: Tensor, embedding: Tensor | None = None) -> Tensor:
+        parts = [slice(start, start + ROWS_PER_PASS) for start in range(0, len(images), ROWS_PER_PASS)]
+        return torch.cat(
+            [
+                self.describe(self.table[images[part]], None if embedding is None else embedding[part])
+                for part in parts
+            ]
+        )
 
     def pointer(self, deal: Deal) -> Pointer:
         """Looks at the deal's images once, for all the senders that it will hear."""

@@ -39,7 +39,7 @@ class Learner(nn.Module, ABC):
         `progress` runs from 0 to 1 over training.
         """
 
-    def loss(self, utterance: Utterance, feedback: Feedback) -> Tensor:
+    def loss(self, utterance: Utterance, feedback: Feedback, progress: float) -> Tensor:
         """What else the sender minimises, for each game [..., B]."""
         return torch.zeros_like(feedback.cost)
 
@@ -81,7 +81,8 @@ class Reinforce(Learner):
     """The policy gradient (Williams 1992) on the game's cost, with an entropy bonus.
 
     The baseline is the mean cost of this sender's own batch, so it follows each change of partner at once.
-    The advantage is scaled to unit variance.
+    The advantage is scaled to unit variance. The bonus fades to zero, so that by the end the greedy messages
+    of evaluation are like those that the receivers were trained on.
     """
 
     stackable = True
@@ -93,9 +94,10 @@ class Reinforce(Learner):
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
         return greedy(add_gumbel_noise(logits.detach(), generator))
 
-    def loss(self, utterance: Utterance, feedback: Feedback) -> Tensor:
+    def loss(self, utterance: Utterance, feedback: Feedback, progress: float) -> Tensor:
         log_probabilities = utterance.logits.float().log_softmax(-1)
         spoken = ((log_probabilities * utterance.symbols).sum(-1) * feedback.heard).sum(-1)
         cost = feedback.cost
         advantage = (cost.mean(-1, keepdim=True) - cost) / (cost.std(-1, keepdim=True, correction=0) + 1e-6)
-        return -advantage * spoken - self.entropy_bonus * mean_entropy(log_probabilities, feedback.heard)
+        bonus = self.entropy_bonus * (1 - progress)
+        return -advantage * spoken - bonus * mean_entropy(log_probabilities, feedback.heard)

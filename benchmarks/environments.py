@@ -33,10 +33,10 @@ def play_episode(env: Any, actions: dict[str, Any]) -> None:
         env.step(None if terminated or truncated else actions[agent])
 
 
-def aec_turn() -> Figures:
+def aec_turn(name: str, **length: int) -> Figures:
     """Seconds a turn, in episodes of the same length as rock-paper-scissors'."""
     envs = {
-        "ours": pettingzoo.make("aec", "refpop/referential-v0", rounds=ROUNDS),
+        "ours": pettingzoo.make("aec", name, **length),
         "peer": pettingzoo.make("aec", "classic/rps-v2", max_cycles=ROUNDS),
     }
     rivals = {
@@ -53,14 +53,15 @@ def batched_game(name: str) -> Figures:
     """Seconds a game: the batched env is `ours`, and the single one is `peer`."""
     single, batched = gymnasium.make(name), gymnasium.make_vec(name, COPIES)
     action, actions = single.action_space.sample(), batched.action_space.sample()
+    single.reset(seed=0)
     batched.reset(seed=0)
 
     def one_by_one() -> None:
         for _ in range(COPIES):
-            single.reset()
-            single.step(action)
+            if single.step(action)[2]:
+                single.reset()
 
-    seconds = interleave({"ours": lambda: batched.step(actions), "peer": one_by_one}, rounds=7, calls=16)
+    seconds = interleave({"ours": lambda: batched.step(actions), "peer": one_by_one}, rounds=7, calls=20)
     return compare(*(list(np.divide(times, COPIES)) for times in seconds.values()))
 
 
@@ -94,9 +95,11 @@ def time_to(goal: float, training: Callable[[int], Iterator[Callable[[str], floa
 
 if __name__ == "__main__":
     jobs = {
-        "aec_turn": aec_turn,
+        "aec_turn": partial(aec_turn, "refpop/referential-v0", rounds=ROUNDS),
+        "attribute_aec_turn": partial(aec_turn, "refpop/attribute-v0", games=ROUNDS),
         "batched_sender": partial(batched_game, "refpop/Sender-v0"),
         "batched_receiver": partial(batched_game, "refpop/Receiver-v0"),
+        "batched_attribute_speaker": partial(batched_game, "refpop/AttributeSpeaker-v0"),
         "ppo_sender": partial(time_to, 0.9, partial(against_the_script, "sender")),
         "ppo_receiver": partial(time_to, 0.9, partial(against_the_script, "receiver")),
         "ppo_together": partial(time_to, 0.6, together),

@@ -9,21 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from timing import Figures, main, needs_photographs
+from timing import Figures, in_processes, main, needs_photographs
 
 from refpop.agents.hardware import CPU
 from refpop.datasets.progress import silent
 from refpop.populations.evaluation import all_pairs
 from refpop.runners.assembly import Arena, make_agent, make_images, make_views
 from refpop.runners.config import load_config
+from refpop.runners.schema import Config
 
 SEEDS = range(3)
 LARGE_SPLITS = {"train": 64, "val": 16, "test": 20}
@@ -77,7 +75,7 @@ def last_accuracy(data: Path, seed: int, steps: int) -> float:
     kinds = {"conv-rl": "convnet", "proto-rl": "protopnet", "cw-rl": "concept_whitening"}
     entries = [{"name": name, "encoder": kind, "learner": "reinforce"} for name, kind in kinds.items()]
     keys = [f"agents={json.dumps(entries)}", f"train.steps={steps}"]
-    config = load_config("configs/cub10.yaml", keys, seed=seed, **{"data.path": str(data)})
+    config = load_config(Config, "configs/cub10.yaml", keys, {"seed": seed, "data.path": str(data)})
     arena = Arena(config, make_views(config, make_images(config), CPU), CPU)
     perceptions = zip(config.population, arena.perceptions(silent), strict=True)
     agents = [
@@ -92,10 +90,7 @@ def last_accuracy(data: Path, seed: int, steps: int) -> float:
 def reinforce_for_longer(data: Path) -> Figures:
     """cub10's three REINFORCE agents, at their last step, so that no choice of checkpoint hides a decline."""
     runs = [(seed, steps) for steps in (5000, 1000) for seed in SEEDS]
-    with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, (1,)) as processes:
-        accuracies = dict(
-            zip(runs, processes.map(partial(last_accuracy, data), *zip(*runs, strict=True)), strict=True)
-        )
+    accuracies = in_processes(partial(last_accuracy, data), runs)
     return {seed: {steps: accuracies[seed, steps] for steps in (1000, 5000)} for seed in SEEDS}
 
 

@@ -27,6 +27,7 @@ from refpop.datasets.progress import silent
 from refpop.datasets.views import Views
 from refpop.runners.assembly import Arena, make_agent, make_images, make_views
 from refpop.runners.config import validate
+from refpop.runners.schema import Config
 
 GOAL, SEEDS, MAX_STEPS = 0.75, range(3), 3000
 FILES = 96
@@ -75,7 +76,7 @@ def time_to_accuracy(egg: ModuleType | None, data: Path) -> Figures:
     for seed in SEEDS:
         agents = [{"name": "conv", "roles": "sender"}, {"name": "conv-rl", "roles": "receiver"}]
         keys = {"data": {"path": str(data), "max_classes": 10}, "vision": {"backbone": "resnet50"}}
-        config, hardware = validate({**keys, "seed": seed, "agents": agents}), Hardware.choose()
+        config, hardware = validate(Config, {**keys, "seed": seed, "agents": agents}), Hardware.choose()
         arena = Arena(config, make_views(config, make_images(config), hardware), hardware)
         features = [
             torch.from_numpy(np.load(each.encoder_folder / FEATURES)) for each in arena.perceptions(silent)

@@ -23,10 +23,13 @@ from refpop.runners.board import Board
 from refpop.runners.config import dump_config, validate
 from refpop.runners.curves import points
 from refpop.runners.folder import RunFolder
+from refpop.runners.schema import Config
 
 IMAGES, NEVER = 3000, 10**9
 # One logged step falls in each timed run of calls.
 CALLS = 10
+# Two of our defaults that EGG has no counterpart for are switched off.
+SAME_WORK = {"rank_among": "game", "feature_noise": 0}
 
 
 @contextmanager
@@ -38,11 +41,12 @@ def our_step(
     agent = {"learner": learner, "sender": cell, "receiver": cell}
     couple = [{**agent, "name": role, "roles": role} for role in ("sender", "receiver")]
     config = validate(
+        Config,
         {
             "game": {"vocab_size": size.vocab, "max_length": size.length, "distractors": distractors},
-            "train": {"steps": NEVER, "batch_size": size.batch, "rank_among": "game", "learning_rate": 1e-3},
+            "train": {"steps": NEVER, "batch_size": size.batch, **SAME_WORK, "learning_rate": 1e-3},
             "agents": couple if pairs == 1 else [{**agent, "count": pairs}],
-        }
+        },
     )
     everything = np.arange(IMAGES)
     images = ImageSet(

@@ -6,7 +6,9 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,13 @@ def compare(ours: Sequence[float], peer: Sequence[float] | None) -> Figures:
         figures["ratio"] = figures["peer"] / figures["ours"]
         figures["peer_spread"] = [min(peer), max(peer)]
     return figures
+
+
+def in_processes(work: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> dict[tuple[Any, ...], Any]:
+    """For runs that are not timed: one core each."""
+    with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, (1,)) as processes:
+        started = {case: processes.submit(work, *case) for case in cases}
+    return {case: future.result() for case, future in started.items()}
 
 
 def needs_photographs(job: Callable[[Path], Figures], data: Path | None) -> Callable[[], Figures]:

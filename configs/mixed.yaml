@@ -5,5 +5,5 @@ pairing: round_robin
 agents:
   - {name: conv, encoder: convnet, learner: gumbel}
   - {name: conv-rl, encoder: convnet, learner: reinforce}
-  - {name: proto, encoder: protopnet, learner: gumbel}
+  - {name: proto, encoder: protopnet, learner: gumbel, listener_model: true}
   - {name: cw, encoder: concept_whitening, learner: reinforce, sender: gru, receiver: gru}

@@ -1,5 +1,6 @@
 """The one shape that every source of images takes."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,7 +44,7 @@ class ImageSet:
     splits: Mapping[str, Indices]
     probe: Indices
     drawn: bool = False
-    attributes: NDArray[np.float32] | None = None  # [N, A], in 0..1
+    attributes: NDArray[np.float32] | None = None  # [N, A], in 0..1, or NaN where unknown
     attribute_names: Sequence[str] = ()
     skipped_files: Mapping[str, str] = field(default_factory=dict)  # name -> why it is unreadable
     duplicate_files: Mapping[str, str] = field(default_factory=dict)  # name -> the copy that was kept
@@ -58,8 +59,15 @@ class ImageSet:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the pixels, the labels and the splits. Names and paths play no part."""
+        # The scenes' attributes follow from their pixels.
+        labelled = (
+            []
+            if self.drawn or self.attributes is None
+            else [hashlib.sha256(self.attributes.tobytes()).hexdigest()]
+        )
         return hash_of(
             [picture.digest for picture in self.pictures],
             self.labels.tolist(),
             [self.splits[split].tolist() for split in SPLITS],
+            *labelled,
         )

@@ -1,12 +1,12 @@
 """Recognise how a folder of images is laid out, and list what is in it."""
 
-import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from refpop.datasets.decoding import IMAGE_SUFFIXES, Box
 from refpop.datasets.errors import InputError
+from refpop.datasets.tables import read_columns, read_index, read_lines
 
 SPLIT_SPELLINGS = {
     "train": "train",
@@ -32,15 +32,29 @@ class Entry:
 def list_images(root: Path) -> list[Entry]:
     if not root.is_dir():
         raise InputError(f"data: '{root}' is not a folder; give the folder that holds the images")
-    for folder in (root, root / "CUB_200_2011"):
-        if (folder / "images.txt").is_file() and (folder / "image_class_labels.txt").is_file():
-            return _list_cub(folder)
+    if folder := cub_folder(root):
+        return _list_cub(folder)
+    if folder := awa2_folder(root):
+        return _list_awa2(folder)
     if (root / "train.csv").is_file() and (root / "images").is_dir():
         return _list_csv(root)
     entries = _list_folders(root)
     if not entries:
         raise InputError(f"data: found no class folders with images in '{root}'; use one folder per class")
     return entries
+
+
+def cub_folder(root: Path) -> Path | None:
+    return _folder_with(root, "CUB_200_2011", "images.txt", "image_class_labels.txt")
+
+
+def awa2_folder(root: Path) -> Path | None:
+    return _folder_with(root, "Animals_with_Attributes2", "predicates.txt", "JPEGImages")
+
+
+def _folder_with(root: Path, unpacked: str, *names: str) -> Path | None:
+    """Users may name an archive's own folder, or the one that they unpacked it in."""
+    return next((f for f in (root, root / unpacked) if all((f / name).exists() for name in names)), None)
 
 
 def _children(folder: Path) -> list[Path]:
@@ -83,18 +97,9 @@ def _list_folders(root: Path) -> list[Entry]:
     return entries
 
 
-def _read_index(path: Path) -> dict[str, str]:
-    """One of CUB's index files: an id, then the rest of the line."""
-    if not path.is_file():
-        raise InputError(f"data: '{path}' is missing; CUB-200-2011's layout needs it")
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    rows = [line.split(maxsplit=1) for line in lines if line.strip()]
-    return {row[0]: row[-1].strip() for row in rows}
-
-
 def _list_cub(root: Path) -> list[Entry]:
     files, labels, classes, in_train, boxes = (
-        _read_index(root / f"{name}.txt")
+        read_index(root / f"{name}.txt")
         for name in ("images", "image_class_labels", "classes", "train_test_split", "bounding_boxes")
     )
     entries = []
@@ -120,27 +125,7 @@ def _list_csv(root: Path) -> list[Entry]:
     return entries
 
 
-def read_columns(path: Path, columns: tuple[str, ...]) -> list[list[str]]:
-    """The named columns of a CSV file. Its header is the first row that names them all."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"data: '{path}' is not UTF-8; save it as CSV UTF-8") from None
-    for delimiter in ",;\t":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-        for start, row in enumerate(rows):
-            header = [cell.lower() for cell in row]
-            if set(columns) <= set(header):
-                return _cells(path, rows, start + 1, {name: header.index(name) for name in columns})
-    raise InputError(f"data: '{path}' needs a header row with the columns {', '.join(columns)}")
-
-
-def _cells(path: Path, rows: list[list[str]], start: int, columns: dict[str, int]) -> list[list[str]]:
-    table = []
-    for line, row in enumerate(rows[start:], start + 1):
-        if any(row):
-            for name, column in columns.items():
-                if column >= len(row) or not row[column]:
-                    raise InputError(f"data: line {line} of '{path}' has no {name}")
-            table.append([row[column] for column in columns.values()])
-    return table
+def _list_awa2(root: Path) -> list[Entry]:
+    unseen = {line.strip() for line in read_lines(root / "testclasses.txt")}
+    entries = _list_classes(root / "JPEGImages", None)
+    return [replace(entry, split="test" if entry.label in unseen else "train") for entry in entries]

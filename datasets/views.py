@@ -14,8 +14,8 @@ from PIL import Image
 
 from refpop.datasets.imageset import ImageSet, Indices
 from refpop.datasets.seeds import derive_rng
+from refpop.datasets.sight import Pixels, limit_sight
 
-Pixels = NDArray[np.uint8]  # [..., H, W, 3]
 FILL = (124, 116, 104)  # ImageNet's mean colour
 # Small sets are augmented up to about this many training views, and to at most ten of each image.
 WANTED_VIEWS = 1400
@@ -34,6 +34,7 @@ class Views:
     per_image: int
     decoder: Literal["pillow", "dali"] = "pillow"
     gpu: int | None = None  # that DALI runs on
+    sight: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, images: ImageSet, per_image: int | None = None) -> "Views":
@@ -44,7 +45,7 @@ class Views:
 
     @property
     def key(self) -> object:
-        key = self.images.fingerprint, self.per_image
+        key = self.images.fingerprint, self.per_image, *self.sight
         return key if self.decoder == "pillow" else (*key, self.decoder, self.gpu is None)
 
     @cached_property
@@ -74,6 +75,9 @@ class Views:
 
     def pixels(self, size: int) -> Iterator[Pixels]:
         """All rows in order, in batches."""
+        return (limit_sight(batch, self.sight) for batch in self._decoded(size))
+
+    def _decoded(self, size: int) -> Iterator[Pixels]:
         batches = (
             range(len(self))[start : start + IMAGES_PER_BATCH]
             for start in range(0, len(self), IMAGES_PER_BATCH)

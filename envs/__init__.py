@@ -12,3 +12,11 @@ for _role in ("sender", "receiver"):
         vector_entry_point="refpop.envs.solo:SoloVectorEnv",
         kwargs={"role": _role},
     )
+
+pettingzoo.register("aec", "refpop/attribute-v0", "refpop.envs.attribute:AttributeEnv")
+pettingzoo.register("parallel", "refpop/attribute-v0", "refpop.envs.attribute:ParallelAttributeEnv")
+gymnasium.register(
+    "refpop/AttributeSpeaker-v0",
+    entry_point="refpop.envs.attribute:AttributeSpeakerEnv",
+    vector_entry_point="refpop.envs.attribute:AttributeSpeakerVectorEnv",
+)

@@ -42,21 +42,22 @@ class Bout:
     choice: int | None = None
 
 
-class Episode:
+class ReferentialEpisode:
     def __init__(
         self,
-        game: ReferentialGame,
-        senders: int,
-        receivers: int,
-        rounds: int | None,
-        schedule: str | Schedule,
+        *,
+        senders: int = 1,
+        receivers: int = 1,
+        rounds: int | None = None,
+        schedule: str | Schedule = "round_robin",
+        **settings: Any,
     ) -> None:
         self.rounds = max(senders, receivers) if rounds is None else rounds
         if min(senders, receivers, self.rounds) < 1:
             raise InputError("senders, receivers and rounds must each be 1 or more")
         if isinstance(schedule, str) and schedule not in SCHEDULES:
             raise InputError(f"schedule: '{schedule}' is unknown; {suggest(schedule, SCHEDULES)}")
-        self.game = game
+        self.game = ReferentialGame(**settings)
         self.schedule = SCHEDULES[schedule] if isinstance(schedule, str) else schedule
         self.senders = {number: f"sender_{number}" for number in range(senders)}
         self.receivers = {number: f"receiver_{number}" for number in range(receivers)}

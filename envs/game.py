@@ -17,7 +17,7 @@ from refpop.datasets.loading import load_images
 from refpop.envs.channel import Channel
 from refpop.envs.observations import Observed, make_sight
 from refpop.envs.partners import Partner
-from refpop.envs.rendering import draw_game
+from refpop.envs.rendering import render_game
 from refpop.envs.rules import Dealer, Sampling
 
 ROLES = ("sender", "receiver")
@@ -126,11 +126,11 @@ class ReferentialGame:
     def messages(self, action: Any, *batch: int) -> Indices:
         """A sender's action, checked, as the receiver gets it."""
         shape = (*batch, self.channel.max_length)
-        return self.channel.transmit(_checked(action, shape, self.channel.vocab_size, "a message"))
+        return self.channel.transmit(checked(action, shape, self.channel.vocab_size, "a message"))
 
     def choices(self, action: Any, *batch: int) -> Indices:
         """A receiver's action, checked."""
-        return _checked(action, batch, self.candidates, "a choice")
+        return checked(action, batch, self.candidates, "a choice")
 
     def render(
         self,
@@ -144,17 +144,10 @@ class ReferentialGame:
         """One game as text (`ansi`) or as a picture."""
         caption = f"{who}: {'(not yet spoken)' if message is None else self.channel.spell(message)}"
         pictures = [self.images.pictures[image] for image in candidates]
-        if mode != "ansi":
-            return draw_game(pictures, target, caption, choice)
-        marks = (" <- target" * (i == target) + " <- choice" * (i == choice) for i in range(len(pictures)))
-        lines = (
-            f"  {i}: {picture.name!r}{mark}"
-            for i, (picture, mark) in enumerate(zip(pictures, marks, strict=True))
-        )
-        return "\n".join([caption, *lines])
+        return render_game(mode, pictures, target, caption, choice)
 
 
-def _checked(action: Any, shape: tuple[int, ...], limit: int, what: str) -> Indices:
+def checked(action: Any, shape: tuple[int, ...], limit: int, what: str) -> Indices:
     values: NDArray[Any] = np.asarray(action)
     if values.shape == shape and values.dtype.kind in "iu":
         values = values.astype(np.int64)

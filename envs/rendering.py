@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import Picture
-from refpop.datasets.views import Pixels
+from refpop.datasets.sight import Pixels
 
 TILE, GAP, CAPTION = 96, 8, 24
 MAX_SHOWN = 12
@@ -38,6 +38,19 @@ def draw_game(candidates: Sequence[Picture], target: int, caption: str, choice: 
             label += ": right" if right else ": wrong"
         pen.text((left + TILE // 2, CAPTION + TILE + 4), label, "dimgrey", ImageFont.load_default(12), "ma")
     return np.array(canvas)
+
+
+def render_game(
+    mode: str, candidates: Sequence[Picture], target: int, caption: str, choice: int | None
+) -> Any:
+    """As text in `ansi` mode, and otherwise as a picture."""
+    if mode != "ansi":
+        return draw_game(candidates, target, caption, choice)
+    lines = (
+        f"  {i}: {picture.name!r}" + " <- target" * (i == target) + " <- choice" * (i == choice)
+        for i, picture in enumerate(candidates)
+    )
+    return "\n".join([caption, *lines])
 
 
 def check_render_mode(mode: str | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import BasePolicy, MultiInputActorCriticPolicy
@@ -21,11 +22,11 @@ from refpop.envs.partners import Partner
 from refpop.envs.solo import SoloVectorEnv
 
 
-class SoloVecEnv(VecEnv):
-    """`SoloVectorEnv` as SB3 wants it, with the same arguments. It reports episodes like a `VecMonitor`."""
+class BatchedVecEnv(VecEnv):
+    """Any of our Gymnasium vector envs as SB3 wants it. It reports episodes like a `VecMonitor`."""
 
-    def __init__(self, role: str, num_envs: int = 256, **arguments: Any) -> None:
-        self.env = env = SoloVectorEnv(role, num_envs, **arguments)
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.env, num_envs = env, env.num_envs
         super().__init__(num_envs, env.single_observation_space, env.single_action_space)
         self._returns, self._length, self._began = np.zeros(num_envs), 0, time.time()
 
@@ -71,6 +72,13 @@ class SoloVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
+
+
+class SoloVecEnv(BatchedVecEnv):
+    """One role of the referential game, with the arguments of `SoloVectorEnv`."""
+
+    def __init__(self, role: str, num_envs: int = 256, **arguments: Any) -> None:
+        super().__init__(SoloVectorEnv(role, num_envs, **arguments))
 
 
 class PointerScores(BaseFeaturesExtractor):

@@ -1,24 +1,22 @@
 """Score pairs on fixed games, with greedy, discrete messages."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from functools import cache, cached_property
+from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from refpop.agents.agent import Agent, Pointer
+from refpop.agents.agent import Agent, Player
 from refpop.datasets.progress import Track, silent
 from refpop.datasets.seeds import derive_seed
 from refpop.envs.rules import Deal, Dealer, wins
+from refpop.populations.acquaintance import get_acquainted
 from refpop.populations.pairing import Pair
 
 GAMES_PER_DEAL = 500
-
-
-class Player(Protocol):
-    def describe_images(self, images: Tensor) -> Tensor: ...
-
-    def pointer(self, deal: Deal) -> Pointer: ...
+PRACTICE_EPISODES = 200
 
 
 def all_pairs(agents: Sequence[Agent]) -> list[Pair]:
@@ -28,53 +26,115 @@ def all_pairs(agents: Sequence[Agent]) -> list[Pair]:
     return [(sender, receiver) for sender in senders for receiver in receivers if sender != receiver]
 
 
+class Said(NamedTuple):
+    distinct: Tensor  # [U, L] messages
+    of_game: Tensor  # [games]: which of them is sent
+
+
+class Played(NamedTuple):
+    pair: Pair
+    said: Said
+    choices: Tensor  # [games]
+    misled: Tensor  # [games]: the choices when messages are shuffled among the games
+
+
 class Scores(NamedTuple):
     accuracy: dict[Pair, float]
-    shuffled: dict[Pair, float]  # with messages shuffled among the games
+    shuffled: dict[Pair, float]
+
+
+class Adaptation(NamedTuple):
+    accuracy_by_games: dict[int, float]  # by practice games played
+    swapped_embedding: float | None  # None for a sender with only one partner
 
 
 class Exam:
-    """Games that depend on the data and the seed alone, so every pair and condition sits the same ones."""
+    """Games that depend on the data and the seed alone, so every pair and condition sits the same ones.
 
-    def __init__(self, dealer: Dealer, games: int, seed: int, device: torch.device) -> None:
+    A sender with a listener model first plays episodes of `practice_games` other games with its partner,
+    and each exam game then continues one of those episodes.
+    """
+
+    def __init__(
+        self, dealer: Dealer, games: int, practice_games: int, seed: int, device: torch.device
+    ) -> None:
         """`dealer` is on the CPU, so that the games do not depend on the device either."""
-        generator = torch.Generator().manual_seed(derive_seed(seed, "exam"))
-        deals = [
-            dealer.deal(min(GAMES_PER_DEAL, games - done), 1, generator)
-            for done in range(0, games, GAMES_PER_DEAL)
-        ]
-        pool, slots = torch.cat([deal.candidates[:, 0] for deal in deals]).unique(return_inverse=True)
-        self.deal = Deal(
-            pool.to(device), slots.to(device), torch.cat([deal.target[:, 0] for deal in deals]).to(device)
-        )
-        # A sender describes each distinct target once.
-        self._targets, target_of_game = self.deal.target_image.unique(return_inverse=True)
-        shuffle = torch.randperm(games, generator=generator).to(device)
-        self._described = torch.stack([target_of_game, target_of_game[shuffle]])
+        self._dealer, self._practice_games, self._device = dealer, practice_games, device
+        self._generator = torch.Generator().manual_seed(derive_seed(seed, "exam"))
+        self.deal = self._deal(games)
+        self._shuffle = torch.randperm(games, generator=self._generator).to(device)
+        self._targets, self._target_of_game = self.deal.target_image.unique(return_inverse=True)
 
-    def messages(self, sender: Player) -> Tensor:
-        """[games, L]."""
-        return sender.describe_images(self._targets)[self._described[0]]
+    def play(self, players: Sequence[Player], pairs: Sequence[Pair]) -> Iterator[Played]:
+        """Each sender describes each target once, and each receiver looks at each image once."""
 
-    def choices(self, players: Sequence[Player], pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Tensor]]:
-        """Where each pair's receiver points, [2, games]: given each game's message, and given another's."""
-        said = {
-            sender: players[sender].describe_images(self._targets).unique(dim=0, return_inverse=True)
-            for sender in dict.fromkeys(sender for sender, _ in pairs)
-        }
+        @cache
+        def said_to_all(sender: int) -> Said:
+            distinct, of_target = (
+                players[sender].describe_images(self._targets).unique(dim=0, return_inverse=True)
+            )
+            return Said(distinct, of_target[self._target_of_game])
+
         partners: dict[int, list[int]] = {}
         for sender, receiver in pairs:
             partners.setdefault(receiver, []).append(sender)
         for receiver, senders in partners.items():
             point = players[receiver].pointer(self.deal)
             for sender in senders:
-                distinct, message_of_target = said[sender]
-                yield (sender, receiver), point(distinct, message_of_target[self._described])
+                speaker = players[sender]
+                if isinstance(speaker, Agent) and (model := speaker.listener_model):
+                    said = self._said(
+                        speaker, get_acquainted(speaker, model, players[receiver], self._practice)[-1]
+                    )
+                else:
+                    said = said_to_all(sender)
+                choices, misled = point(
+                    said.distinct, torch.stack([said.of_game, said.of_game[self._shuffle]])
+                )
+                yield Played((sender, receiver), said, choices, misled)
 
     def score(self, players: Sequence[Player], pairs: Sequence[Pair], track: Track = silent) -> Scores:
-        games = len(self.deal.target)
         scores = Scores(dict.fromkeys(pairs, 0.0), dict.fromkeys(pairs, 0.0))
-        for pair, choices in track(self.choices(players, pairs), len(pairs), "Scoring pairs"):
-            informed, misled = wins(choices, self.deal.target).sum(-1).tolist()
-            scores.accuracy[pair], scores.shuffled[pair] = informed / games, misled / games
+        for played in track(self.play(players, pairs), len(pairs), "Scoring pairs"):
+            scores.accuracy[played.pair] = self._share_won(played.choices)
+            scores.shuffled[played.pair] = self._share_won(played.misled)
         return scores
+
+    def adaptation(self, sender: Agent, receivers: Sequence[Player]) -> Adaptation:
+        """Mean accuracy as practice goes on, and when each receiver is addressed as the next one."""
+        model = sender.listener_model
+        if model is None:
+            raise ValueError(f"agent '{sender.name}' has no listener model")
+        histories = [get_acquainted(sender, model, receiver, self._practice) for receiver in receivers]
+        pointers = [receiver.pointer(self.deal) for receiver in receivers]
+
+        def accuracy(games: int, shift: int = 0) -> float:
+            said = (self._said(sender, history[games]) for history in histories[shift:] + histories[:shift])
+            pairs = zip(pointers, said, strict=True)
+            return fmean(
+                self._share_won(point(each.distinct, each.of_game[None])[0]) for point, each in pairs
+            )
+
+        last = self._practice_games
+        curve = {games: accuracy(games) for games in sorted({0, 1, 2, 5, 10, 20, 50, last}) if games <= last}
+        return Adaptation(curve, accuracy(last, shift=1) if len(receivers) > 1 else None)
+
+    @cached_property
+    def _practice(self) -> list[Deal]:
+        return [self._deal(PRACTICE_EPISODES) for _ in range(self._practice_games)]
+
+    def _said(self, sender: Agent, embeddings: Tensor) -> Said:
+        episode = torch.arange(len(self.deal.target), device=self._device) % len(embeddings)
+        messages = sender.describe_images(self.deal.target_image, embeddings[episode])
+        return Said(*messages.unique(dim=0, return_inverse=True))
+
+    def _share_won(self, choices: Tensor) -> float:
+        return int(wins(choices, self.deal.target).sum()) / len(choices)
+
+    def _deal(self, games: int) -> Deal:
+        """Independent games, with their images gathered in one pool."""
+        sizes = (min(GAMES_PER_DEAL, games - done) for done in range(0, games, GAMES_PER_DEAL))
+        deals = [self._dealer.deal(size, 1, self._generator) for size in sizes]
+        pool, slots = torch.cat([deal.candidates[:, 0] for deal in deals]).unique(return_inverse=True)
+        target = torch.cat([deal.target[:, 0] for deal in deals])
+        return Deal(pool.to(self._device), slots.to(self._device), target.to(self._device))

@@ -25,7 +25,7 @@ class Stepped:
 
 def train(trainer: Trainer, exam: Exam, start: int, log_every: int, validate_every: int) -> Iterator[Stepped]:
     steps, batch_size = trainer.schedule.steps, trainer.schedule.batch_size
-    pairs = all_pairs(trainer.agents)
+    pairs = [pair for pair in all_pairs(trainer.agents) if pair not in trainer.schedule.held_out]
     sample = derive_rng(trainer.seed, "validation pairs").permutation(len(pairs))[:MAX_VALIDATION_PAIRS]
     pairs = [pairs[index] for index in sorted(sample)]
     for step in range(start, steps):

@@ -1,8 +1,8 @@
 """The training step: pair, deal, play, learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from refpop.populations.pairing import Pair, Pairing
 from refpop.populations.play import Match, Referee, Round
 
 MAX_GRADIENT_NORM = 1.0
+PRACTICE_WAVES, GAMES_PER_WAVE = 2, 32
 # Pairs are played a chunk at a time, so memory does not grow with the population.
 PAIRS_PER_CHUNK = {"cpu": 16}
 PAIRS_PER_CHUNK_ELSEWHERE = 64
@@ -28,6 +29,7 @@ class Schedule:
     batch_size: int
     pairing: Pairing
     weight_decay: float
+    held_out: frozenset[Pair] = frozenset()
 
     def rate_factor(self, step: int) -> float:
         """Learning rates hold for half of training, then fall linearly to zero."""
@@ -52,7 +54,7 @@ class Trainer:
         self.hardware, self.seed = hardware, seed
         self.rows_of_image = rows_of_image.to(hardware.device)
         self.speakers = {
-            place: Trainee(speaker, [speaker.sender, speaker.learner])
+            place: Trainee(speaker, list(speaker.children()))
             for place, agent in enumerate(agents)
             if (speaker := agent.speaker) is not None
         }
@@ -70,7 +72,8 @@ class Trainer:
         self._unchecked: list[tuple[int, Sequence[Trainee[Any]], Tensor]] = []
 
     def pairs(self, step: int) -> list[Pair]:
-        return self.schedule.pairing(step, list(self.speakers), list(self.receivers), self.seed)
+        pairs = self.schedule.pairing(step, list(self.speakers), list(self.receivers), self.seed)
+        return [pair for pair in pairs if pair not in self.schedule.held_out]
 
     def step(self, step: int, measure: bool = False) -> dict[Pair, dict[str, float]]:
         """Update every pair once. With `measure`, return each pair's readings."""
@@ -97,14 +100,37 @@ class Trainer:
         return readings
 
     def play(self, pairs: Sequence[Pair], generator: torch.Generator, progress: float) -> Round:
-        deal = self.dealer.deal(len(pairs), self.schedule.batch_size, generator)
-        view = torch.randint(
-            self.rows_of_image.shape[1], deal.pool.shape, generator=generator, device=self.hardware.device
+        matches = [self._match(*pair) for pair in pairs]
+        # Senders that model their listener first play it without learning, to have games to go by: one wave
+        # as strangers, and one as they would speak after that.
+        models = [match.speaker.module.listener_model for match in matches]
+        curious = [place for place, model in enumerate(models) if model and not model.told_among]
+        for _ in range(PRACTICE_WAVES if curious else 0):
+            with torch.no_grad():
+                played = self._round(
+                    [matches[place] for place in curious], GAMES_PER_WAVE, generator, progress
+                )
+            for row, place in enumerate(curious):
+                match = matches[place]
+                notes = torch.cat([cast(Tensor, match.notes), played.notes(row, match.speaker_table)])
+                matches[place] = replace(match, notes=notes)
+        return self._round(matches, self.schedule.batch_size, generator, progress)
+
+    def _match(self, sender: int, receiver: int) -> Match:
+        speaker, notes = self.agents[sender], None
+        if model := speaker.listener_model:
+            notes = model.told(receiver) if model.told_among else speaker.table.new_empty(0, model.note_width)
+        return Match(
+            self.speakers[sender], speaker.table, self.receivers[receiver], self.agents[receiver].table, notes
         )
-        matches = [
-            Match(self.speakers[s], self.agents[s].table, self.receivers[r], self.agents[r].table)
-            for s, r in pairs
-        ]
+
+    def _round(
+        self, matches: Sequence[Match], games: int, generator: torch.Generator, progress: float
+    ) -> Round:
+        deal = self.dealer.deal(len(matches), games, generator)
+        view = torch.randint(
+            self.rows_of_image.shape[1], deal.pool.shape, generator=generator, device=deal.pool.device
+        )
         with self.hardware.autocast():
             return self.referee.play(matches, deal, self.rows_of_image[deal.pool, view], generator, progress)
 

@@ -8,25 +8,31 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from refpop.datasets.views import Pixels
+from refpop.datasets.sight import Pixels
 from refpop.populations.pairing import Pair
 from refpop.runners.figures import heat_map
 from refpop.runners.folder import RunFolder, write_atomically
 
 
+def fresh_writer(folder: RunFolder) -> SummaryWriter:
+    """Events start anew with each start of a run, so that a resumed one never shows a step twice."""
+    for events in folder.path.glob("events.out.tfevents.*"):
+        events.unlink()
+    writer = SummaryWriter(str(folder.path), flush_secs=5)
+    writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
+    return writer
+
+
 class Board:
     def __init__(self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int) -> None:
-        """Forgets whatever came after `steps_done` and rewrites the events, so no step is ever doubled."""
+        """Forgets whatever came after `steps_done`, and shows the rest again."""
         self.names, self.chance = names, chance
         # A crash can leave half a line after the last newline.
         lines = folder.history.read_bytes().split(b"\n")[:-1] if folder.history.exists() else []
         lines = [line for line in lines if json.loads(line)["step"] <= steps_done]
         write_atomically(folder.history, b"".join(line + b"\n" for line in lines))
-        for events in folder.path.glob("events.out.tfevents.*"):
-            events.unlink()
         self._history = folder.history.open("ab", buffering=0)
-        self._writer = SummaryWriter(str(folder.path), flush_secs=5)
-        self._writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
+        self._writer = fresh_writer(folder)
         for line in lines:
             self._show(json.loads(line))
 

@@ -2,17 +2,18 @@
 
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from refpop.datasets.errors import InputError, suggest
-from refpop.runners.schema import Config
+from refpop.runners.schema import Setting
 
+C = TypeVar("C", bound=Setting)
 MAX_BYTES = 200_000
 
 
@@ -56,28 +57,30 @@ def find_config(path: Path) -> Path:
     raise InputError(f"no config file '{path}'; {suggest(str(path), nearby)}")
 
 
-def load_config(path: str | Path, overrides: Sequence[str] = (), **values: Any) -> Config:
+def load_config(
+    kind: type[C], path: str | Path, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None
+) -> C:
     """`overrides` are `a.b=value` texts. `values` set dotted keys as they are, unless they are None."""
     file = find_config(Path(path).expanduser())
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"'{file}' is larger than the {MAX_BYTES:,} bytes that a config may have")
     tree = _parse(file.read_bytes(), str(file))
     if not isinstance(tree, dict):
-        raise InputError(f"'{file}' should hold keys such as 'agents:', one to a line")
+        raise InputError(f"'{file}' should hold keys such as 'seed:', one to a line")
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: write it as key=value, such as train.steps=100")
         tree = _with_value(tree, key.strip().split("."), _parse(text, f"--set {key}"), key)
-    for key, value in values.items():
+    for key, value in (values or {}).items():
         if value is not None:
             tree = _with_value(tree, key.split("."), value, key)
-    return validate(tree)
+    return validate(kind, tree)
 
 
-def validate(tree: dict[str, Any]) -> Config:
+def validate(kind: type[C], tree: dict[str, Any]) -> C:
     try:
-        return Config.model_validate(tree)
+        return kind.model_validate(tree)
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
@@ -94,7 +97,7 @@ def _explain(fault: dict[str, Any]) -> str:
         case "missing":
             return "this key is missing; add it"
         case "literal_error" if isinstance(fault["input"], str):
-            choices = fault["ctx"]["expected"].split("'")[1::2]
+            choices = re.findall(r"\w+", fault["ctx"]["expected"].lower().replace(" or ", " "))
             return f"{given} is unknown; {suggest(fault['input'], choices)}"
         case "model_type" | "model_attributes_type":
             return f"should hold 'key: value' pairs, not {given}"
@@ -143,7 +146,7 @@ def _with_value(tree: Any, keys: list[str], value: Any, whole: str) -> Any:
     return {**tree, key.lower(): _with_value(tree.get(key.lower()), rest, value, whole)}
 
 
-def dump_config(config: Config) -> str:
+def dump_config(config: Setting) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from refpop.agents.agent import Agent
 from refpop.datasets.imageset import ImageSet
-from refpop.datasets.views import Pixels
+from refpop.datasets.sight import Pixels
 from refpop.envs.rendering import draw_game
 from refpop.populations.evaluation import Exam
 from refpop.populations.pairing import Pair
@@ -36,6 +36,10 @@ def heat_map(accuracies: Mapping[Pair, float], names: Sequence[str], chance: flo
         for row, column, value in zip(rows, columns, accuracies.values(), strict=True):
             colour = "black" if value > (1 + chance) / 2 else "white"
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+    return as_pixels(figure)
+
+
+def as_pixels(figure: Figure) -> Pixels:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]
     return np.asarray(canvas.buffer_rgba())[..., :3]  # type: ignore[no-untyped-call]
@@ -50,11 +54,14 @@ def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], ima
     chosen = [
         pairs[game * len(pairs) // SAMPLE_GAMES] for game in range(min(SAMPLE_GAMES, len(exam.deal.target)))
     ]
-    choices = {pair: choice[0] for pair, choice in exam.choices(agents, list(dict.fromkeys(chosen)))}
+    played = {each.pair: each for each in exam.play(agents, list(dict.fromkeys(chosen)))}
     rows = []
     for game, pair in enumerate(chosen):
         sender, receiver = agents[pair[0]], agents[pair[1]]
-        caption = f"{sender.name} to {receiver.name}: {sender.channel.spell(exam.messages(sender)[game])}"
+        _, said, choices, _ = played[pair]
+        caption = (
+            f"{sender.name} to {receiver.name}: {sender.channel.spell(said.distinct[said.of_game[game]])}"
+        )
         candidates = [images.pictures[image] for image in exam.deal.candidates[game].tolist()]
-        rows.append(draw_game(candidates, int(exam.deal.target[game]), caption, int(choices[pair][game])))
+        rows.append(draw_game(candidates, int(exam.deal.target[game]), caption, int(choices[game])))
     return np.concatenate(rows)

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from refpop.datasets.errors import InputError
 from refpop.runners.config import differences, dump_config, load_config
-from refpop.runners.schema import Config
+from refpop.runners.schema import Setting
 
 if TYPE_CHECKING:
     from refpop.datasets.imageset import ImageSet
@@ -102,12 +102,14 @@ class RunFolder:
     def weights(self, name: str) -> Path:
         return self.path / "encoders" / f"{name}.safetensors"
 
-    def check(self, config: Config, resume: bool) -> None:
+    def check(self, config: Setting, resume: bool) -> None:
         """Refuse to write over anything but an earlier part of this same run."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out: '{self.path}' is a file; name a new folder")
         if resume and self.config.exists():
-            for key, old, new in differences(load_config(self.config).model_dump(), config.model_dump()):
+            for key, old, new in differences(
+                load_config(type(config), self.config).model_dump(), config.model_dump()
+            ):
                 if key not in FREE_TO_CHANGE:
                     old, new = reprlib.repr(old), reprlib.repr(new)
                     raise InputError(
@@ -118,7 +120,7 @@ class RunFolder:
             raise InputError(f"--out: '{self.path}' is not empty; {hint}name a new folder")
 
     @contextmanager
-    def claim(self, config: Config, resume: bool, facts: dict[str, Any]) -> Iterator[None]:
+    def claim(self, config: Setting, resume: bool, facts: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for one process. `facts` describe the images, and must not change."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:

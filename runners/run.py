@@ -10,7 +10,7 @@ from typing import Any
 from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.trunks import WEIGHTS
 from refpop.agents.hardware import Hardware
-from refpop.datasets.imageset import SPLITS, ImageSet
+from refpop.datasets.imageset import ImageSet
 from refpop.populations.evaluation import Exam, all_pairs
 from refpop.populations.loop import train
 from refpop.populations.training import Trainer
@@ -28,7 +28,7 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
     """Train, test, and return what `results.json` holds."""
     hardware = Hardware.choose(config.device, config.precision)
     images = make_images(config, terminal.track)
-    _introduce(images, hardware, terminal)
+    terminal.introduce(images, hardware)
     arena = Arena(config, make_views(config, images, hardware), hardware)
     chance = arena.dealer("train").chance
     validation, test = arena.exam("val"), arena.exam("test")
@@ -67,18 +67,6 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
         return read_json(folder.results)
 
 
-def _introduce(images: ImageSet, hardware: Hardware, terminal: Terminal) -> None:
-    terminal.name_files([f"Skipped {name}: {fault}" for name, fault in images.skipped_files.items()])
-    terminal.name_files(
-        [f"Left out {name}: a copy of {kept}" for name, kept in images.duplicate_files.items()]
-    )
-    sizes = ", ".join(f"{len(images.splits[split])} {split}" for split in SPLITS)
-    terminal.say(
-        f"{len(images)} {'drawn scenes' if images.drawn else 'images'} in {len(images.class_names)} classes "
-        f"({sizes}), on {hardware.device} in {'bf16' if hardware.bf16 else 'fp32'}"
-    )
-
-
 def _keep_encoders(perceptions: Sequence[Perception], folder: RunFolder) -> None:
     """Put the encoders in the run folder, so that it does not need the cache."""
     trunks = list(dict.fromkeys(perception.trunk for perception in perceptions))
@@ -104,7 +92,7 @@ def _train(
     with _deferred_interrupt() as interrupted:
         for event in terminal.track(events, steps - start, "Playing"):
             marks["step"] = step = event.steps_done
-            if event.readings:
+            if event.readings or event.validation:
                 board.log(step, points(event, agents, step / steps), event.validation)
             if event.validation:
                 accuracy = fmean(event.validation.values())
@@ -151,5 +139,10 @@ def _test(
             }
             for (sender, receiver), accuracy in accuracies.items()
         ],
+        "listener_models": {
+            agent.name: exam.adaptation(agent, [agents[r] for s, r in pairs if s == agent.place])._asdict()
+            for agent in agents
+            if agent.listener_model and any(s == agent.place for s, _ in pairs)
+        },
         "controls": {"shuffled_messages": fmean(shuffled.values())},
     }

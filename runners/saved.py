@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from refpop.agents.agent import Agent
+from refpop.agents.agent import Agent, Player
 from refpop.agents.encoders.restoring import SavedTrunk, restored_table
 from refpop.agents.encoders.trunks import Vision
 from refpop.agents.hardware import CPU, Hardware
@@ -19,12 +19,12 @@ from refpop.datasets.progress import silent
 from refpop.datasets.views import Views
 from refpop.envs.game import ReferentialGame
 from refpop.envs.partners import AnyPartner, Partner, as_partner
-from refpop.populations.evaluation import Player
 from refpop.populations.guests import Guest
 from refpop.runners.assembly import ENCODERS, Arena, make_agent, make_images
 from refpop.runners.checkpoints import load_checkpoint
 from refpop.runners.config import load_config
 from refpop.runners.folder import RunFolder, describe_images, read_json
+from refpop.runners.schema import Config
 
 
 class Run:
@@ -34,7 +34,7 @@ class Run:
         """`data` says where the images are, if they have moved."""
         self.folder = RunFolder(Path(path).expanduser().absolute())
         self._classes = len(read_json(self.folder.manifest)["training_classes"])
-        self.config = load_config(self.folder.config, (), **{"data.path": data and str(data)})
+        self.config = load_config(Config, self.folder.config, values={"data.path": data and str(data)})
         self.names = [name for name, _ in self.config.population]
         self._agents: dict[str, Agent] = {}
 
@@ -124,11 +124,16 @@ class Run:
             return self._agents[name].table.numpy()
         config, folder, place = self.config, self.folder, self._place(name)
         keys = config.population[place][1]
-        visions = list(dict.fromkeys(Vision(**config.vision_of(entry)) for entry in config.agents))
-        vision = Vision(**config.vision_of(keys))
+        visions = list(dict.fromkeys(Vision(**config.vision_with(entry.vision)) for entry in config.agents))
+        vision = Vision(**config.vision_with(keys.vision))
         backbone = folder.weights(f"backbone-{visions.index(vision)}")
         trunk = SavedTrunk(
-            vision, Views(images, 1), 0, Hardware.choose("auto", config.precision), silent, backbone
+            vision,
+            Views(images, 1, sight=vision.sight),
+            0,
+            Hardware.choose("auto", config.precision),
+            silent,
+            backbone,
         )
         build = partial(ENCODERS[keys.encoder.type], classes=self._classes, **keys.encoder.options)
         return restored_table(

@@ -30,6 +30,14 @@ def _device(value: str) -> str:
     return value.lower()
 
 
+def _switch(value: Any) -> Any:
+    return (
+        {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value.lower())
+        if isinstance(value, str)
+        else value
+    )
+
+
 def _printable(name: str) -> str:
     if not name.strip() or not name.isprintable():
         raise ValueError(f"{name!r} is blank or holds a control character; use printable text")
@@ -37,9 +45,11 @@ def _printable(name: str) -> str:
 
 
 AnyCase = BeforeValidator(_lower)
+OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Limit = Annotated[Literal["colour_blind", "blurred", "colour_only", "shifted"], AnyCase]
 
 
 class Section(BaseModel):
@@ -106,6 +116,8 @@ class VisionKeys(Section):
     """Pixels a side. By default, the backbone's own."""
     train: Annotated[Literal["last_block", "whole"], AnyCase] | None = None
     """What an encoder trains besides its head: `last_block` (the default) or `whole`."""
+    sight: Annotated[tuple[Limit, ...], OneOrMore] | None = None
+    """Limits on what it sees, applied in order: `colour_blind`, `blurred`, `colour_only`, `shifted`."""
 
 
 class ConvNetKeys(Component):
@@ -151,7 +163,7 @@ class GumbelKeys(Component):
 class ReinforceKeys(Component):
     type: Literal["reinforce"] = "reinforce"
     entropy_bonus: NonNegative = 0.7
-    """Weight of the mean entropy per symbol, against an advantage of unit variance."""
+    """Weight of the mean entropy per symbol, against an advantage of unit variance. It fades to zero."""
 
 
 EncoderKeys = ConvNetKeys | ProtoPNetKeys | WhiteningKeys
@@ -165,9 +177,7 @@ class AgentKeys(Section):
     """By default, the encoder's type. With the run's seed, it decides the agent's own seed."""
     count: Annotated[int, Field(ge=1, le=MAX_AGENTS)] = 1
     """Several agents like this one, named `name-1`, `name-2` and so on."""
-    roles: Annotated[
-        tuple[Role, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)
-    ] = ("sender", "receiver")
+    roles: Annotated[tuple[Role, ...], OneOrMore, Field(min_length=1)] = ("sender", "receiver")
     """`sender`, `receiver` or both."""
     encoder: Annotated[EncoderKeys, BY_TYPE, one_of(*get_args(EncoderKeys))] = ConvNetKeys()
     """`convnet`, `protopnet` or `concept_whitening`."""
@@ -181,6 +191,8 @@ class AgentKeys(Section):
     """`lstm` or `gru`."""
     learner: Annotated[LearnerKeys, BY_TYPE, one_of(*get_args(LearnerKeys))] = GumbelKeys()
     """`gumbel` or `reinforce`."""
+    listener_model: Annotated[Literal[False, True, "told"], BeforeValidator(_switch)] = False
+    """`true` gives the sender an embedding of its partner, from their games. `told` tells it who listens."""
 
     @property
     def names(self) -> list[str]:
@@ -211,7 +223,9 @@ class Train(Section):
     learning_rate: Positive = 3e-3
     """AdamW's. It holds for half the steps, then falls to zero."""
     weight_decay: NonNegative = 0.3
-    """AdamW's. Without it, long runs memorise a small training set."""
+    """AdamW's."""
+    feature_noise: NonNegative = 0.4
+    """Gaussian noise on features, whose own spread is 1. Without it, long runs memorise a small set."""
     rank_among: Annotated[Literal["batch", "game"], AnyCase] = "batch"
     """With uniform sampling, the loss ranks the target among the whole `batch` or its own `game`."""
     log_every: Count = 10
@@ -225,9 +239,19 @@ class Evaluation(Section):
     """Fixed games that choose the checkpoint."""
     test_games: Annotated[int, Field(ge=1, le=100_000)] = 5000
     """Fixed games that are reported."""
+    practice_games: Annotated[int, Field(ge=1, le=100)] = 10
+    """Games that a sender with a `listener_model` plays with a partner before it is scored."""
 
 
-class Config(Section):
+class RoundRobinKeys(Component):
+    type: Literal["round_robin"] = "round_robin"
+    held_out: tuple[tuple[str, str], ...] = ()
+    """`[sender, receiver]` pairs that never meet before the test."""
+
+
+class Setting(Section):
+    """The keys that every command has."""
+
     seed: Annotated[int, Field(ge=0)] = 0
     """Decides the classes, splits, games, schedule and every agent's start."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
@@ -236,11 +260,20 @@ class Config(Section):
     """`fp32`, `bf16`, or `auto` for bf16 where the hardware has it."""
     data: Data = Data()
     vision: VisionKeys = VisionKeys()
+
+    def vision_with(self, changes: VisionKeys) -> dict[str, Any]:
+        """The top-level vision with these changes, and every default filled in."""
+        given = self.vision.model_dump(exclude_none=True) | changes.model_dump(exclude_none=True)
+        backbone = given.get("backbone", "resnet18" if self.data.path else "small")
+        return {"backbone": backbone, "weights": "none" if backbone == "small" else "pretrained"} | given
+
+
+class Config(Setting):
     game: Game = Game()
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
-    pairing: Annotated[Literal["round_robin"], AnyCase] = "round_robin"
-    """Who meets whom."""
+    pairing: Annotated[RoundRobinKeys, one_of(RoundRobinKeys)] = RoundRobinKeys()
+    """Who meets whom: `round_robin`."""
     agents: tuple[AgentKeys, ...]
     """A list, each entry with the keys below."""
 
@@ -248,12 +281,9 @@ class Config(Section):
     def population(self) -> list[tuple[str, AgentKeys]]:
         return [(name, keys) for keys in self.agents for name in keys.names]
 
-    def vision_of(self, agent: AgentKeys) -> dict[str, Any]:
-        """An agent's vision, with every default filled in."""
-        given = self.vision.model_dump(exclude_none=True) | agent.vision.model_dump(exclude_none=True)
-        backbone = given.get("backbone", "resnet18" if self.data.path else "small")
-        weights = "none" if backbone == "small" else "pretrained"
-        return {"backbone": backbone, "weights": weights, "image_size": None, "train": "last_block"} | given
+    @property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, (name, _) in enumerate(self.population)}
 
     @model_validator(mode="after")
     def _can_play(self) -> Self:
@@ -271,6 +301,20 @@ class Config(Section):
             raise ValueError(
                 "agents: a game needs a sender and another agent's receiver; add an agent or a role"
             )
+        for pair in self.pairing.held_out:
+            for name, role, players in zip(pair, ("sender", "receiver"), (senders, receivers), strict=True):
+                if name not in players:
+                    raise ValueError(
+                        f"pairing.held_out: there is no {role} '{name}'; {suggest(name, players)}"
+                    )
+        held_out = {pair for pair in self.pairing.held_out if pair[0] != pair[1]}
+        if len(held_out) == len(senders) * len(receivers) - len(senders & receivers):
+            raise ValueError("pairing.held_out: no pair is left to train; hold out fewer")
+        for keys in self.agents:
+            if keys.listener_model and "sender" not in keys.roles:
+                raise ValueError(
+                    f"agents: '{keys.names[0]}' has a listener_model and no sender; add that role"
+                )
         if self.game.length_cost and not self.game.variable_length:
             raise ValueError(
                 "game.length_cost: fixed-length messages cannot shorten; set variable_length: true"

@@ -1,26 +1,25 @@
-"""Progress bars and the closing tables. Users' names go through `Text`, so they are never read as markup."""
+"""Progress bars and messages. Users' names go through `Text`, so they are never read as markup."""
 
 import shlex
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
+from refpop.agents.hardware import Hardware
+from refpop.datasets.imageset import SPLITS, ImageSet
+
 T = TypeVar("T")
-MAX_TABLE_AGENTS = 10
 MAX_NAMED_FILES = 20
 
 
 class Terminal:
-    def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(quiet=quiet, highlight=False)
+    def __init__(self) -> None:
+        self.console = Console(highlight=False)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         self._bars = Progress(*columns, TimeRemainingColumn(), console=self.console, transient=True)
 
@@ -48,50 +47,27 @@ class Terminal:
         if self._bars.live.is_started:
             self._bars.stop()
 
-    def name_files(self, lines: list[str]) -> None:
+    def introduce(self, images: ImageSet, hardware: Hardware) -> None:
+        self._name_files([f"Skipped {name}: {fault}" for name, fault in images.skipped_files.items()])
+        self._name_files(
+            [f"Left out {name}: a copy of {kept}" for name, kept in images.duplicate_files.items()]
+        )
+        kind = "drawn scenes" if images.drawn else "images"
+        sizes = ", ".join(f"{len(images.splits[split])} {split}" for split in SPLITS)
+        self.say(
+            f"{len(images)} {kind} in {len(images.class_names)} classes "
+            f"({sizes}), on {hardware.device} in {'bf16' if hardware.bf16 else 'fp32'}"
+        )
+
+    def point_to(self, folder: Path) -> None:
+        self.say(f"Run folder: {folder}")
+        self.say(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder))}")
+
+    def _name_files(self, lines: list[str]) -> None:
         for line in lines[:MAX_NAMED_FILES]:
             self.say(line)
         if len(lines) > MAX_NAMED_FILES:
             self.say(f"... and {len(lines) - MAX_NAMED_FILES} more, all listed in results.json")
-
-    def summarise(self, results: dict[str, Any], folder: Path) -> None:
-        encoders, test = results["encoders"], results["test"]
-        # A large population is shown by kind of encoder.
-        crowded = len(encoders) > MAX_TABLE_AGENTS
-        label = {name: report["type"] if crowded else name for name, report in encoders.items()}
-        kinds, cells = defaultdict(list), defaultdict(list)
-        for name, report in encoders.items():
-            kinds[label[name]].append(report)
-        for pair in test["pairs"]:
-            cells[label[pair["sender"]], label[pair["receiver"]]].append(pair["accuracy"])
-
-        table = Table("agent", "encoder", "classifies", "concept AUC", title="Encoders, on held-out images")
-        for name, reports in kinds.items():
-            figures = (_mean([report[key] for report in reports]) for key in ("accuracy", "concept_auc"))
-            table.add_row(Text(name), reports[0]["type"], *figures)
-        self.console.print(table)
-
-        senders, receivers = (
-            [name for name in kinds if any(pair[i] == name for pair in cells)] for i in (0, 1)
-        )
-        table = Table("sender \\ receiver", title=f"Test accuracy at step {results['best_step']}")
-        for receiver in receivers:
-            table.add_column(Text(receiver), justify="right", overflow="fold")
-        for sender in senders:
-            table.add_row(Text(sender), *(_mean(cells.get((sender, receiver), [])) for receiver in receivers))
-        self.console.print(table)
-        worst = min(pair["accuracy"] for pair in test["pairs"])
-        self.say(
-            f"Mean {test['accuracy']:.3f}, worst pair {worst:.3f}, "
-            f"shuffled messages {test['controls']['shuffled_messages']:.3f}, chance {results['chance']:.3f}"
-        )
-        self.say(f"Run folder: {folder}")
-        self.say(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder))}")
-
-
-def _mean(values: list[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    return f"{fmean(known):.3f}" if known else "-"
 
 
 def _printable(line: str) -> str:

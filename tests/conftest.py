@@ -42,3 +42,20 @@ def mixed_run(private_cache):
             == 0
         )
     return out
+
+
+@pytest.fixture
+def cub(tmp_path):
+    root = tmp_path / "CUB_200_2011"
+    files = sorted(write_folder(root / "images", 5, 8).glob("*/*.png"))
+    classes = sorted({file.parent.name for file in files})
+    columns = {
+        "images": [f"{file.parent.name}/{file.name}" for file in files],
+        "classes": classes,
+        "image_class_labels": [classes.index(file.parent.name) + 1 for file in files],
+        "train_test_split": [int(int(file.stem) < 5) for file in files],
+        "bounding_boxes": ["4.0 2.0 100.0 20.0"] * len(files),
+    }
+    for name, values in columns.items():
+        (root / f"{name}.txt").write_text("".join(f"{i} {value}\n" for i, value in enumerate(values, 1)))
+    return root

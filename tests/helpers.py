@@ -1,10 +1,15 @@
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pettingzoo
 import pytest
 import torch
+from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, render_test, seed_test
+from pettingzoo.test.state_test import state_test
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from refpop.agents.hardware import CPU
 from refpop.datasets.imageset import ImageSet
@@ -13,8 +18,18 @@ from refpop.datasets.views import Views
 from refpop.runners.assembly import Arena, make_agent
 from refpop.runners.cli import main
 from refpop.runners.config import validate
+from refpop.runners.schema import Config
 
 ROOT = Path(__file__).parent.parent
+# Senders and receivers do different things, and one with no game is shown zeros.
+EXPECTED_WARNINGS = pytest.mark.filterwarnings(
+    "error",
+    "ignore:The class of (observation|action) spaces is different",
+    "ignore:(Observation|Action) space for each agent probably should be",
+    "ignore:Agents have different (observation|action) space sizes",
+    "ignore:Observation is not a NumPy array",
+    "ignore:Observation numpy array is all zeros",
+)
 
 
 def write_folder(root, classes, per_class, first_take=0):
@@ -27,14 +42,28 @@ def write_folder(root, classes, per_class, first_take=0):
     return root
 
 
-def run_command(*arguments):
+def run_command(*arguments, command="train"):
     with pytest.raises(SystemExit) as stopped:
-        main(["train", *map(str, arguments)])
+        main([command, *map(str, arguments)])
     return stopped.value.code
 
 
 def results_of(folder):
     return json.loads((folder / "results.json").read_text())
+
+
+def events_of(folder):
+    return EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+
+
+def run_pettingzoo_suites(name, **settings):
+    turns, phases = (partial(pettingzoo.make, kind, name, **settings) for kind in ("aec", "parallel"))
+    api_test(turns(), num_cycles=30)
+    parallel_api_test(phases(), num_cycles=30)
+    seed_test(turns, num_cycles=30)
+    parallel_seed_test(phases, num_cycles=30)
+    state_test(turns(), phases())
+    render_test(turns)
 
 
 def toy_population(agents, hardware=CPU, images=360, **keys):
@@ -50,7 +79,7 @@ def toy_population(agents, hardware=CPU, images=360, **keys):
         )
     )
     images = ImageSet([None] * images, labels, [], splits, splits["test"])
-    config = validate({"agents": agents, **keys})
+    config = validate(Config, {"agents": agents, **keys})
     tables = (torch.tensor(meanings @ rng.normal(size=(8, 16)) / 3).float() for _ in config.population)
     population = [
         make_agent(config, name, entry, table.to(hardware.device))

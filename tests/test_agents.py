@@ -62,7 +62,7 @@ def test_reinforce_loss_worked_example():
     # Uniform over two symbols. The cheaper game has advantage +1, and its second symbol was never heard.
     utterance = Utterance(torch.eye(2).expand(2, 2, 2), torch.zeros(2, 2, 2))
     feedback = Feedback(torch.tensor([1.0, 5.0]), torch.zeros(2), torch.tensor([[1.0, 0.0], [1.0, 1.0]]))
-    loss = Reinforce(entropy_bonus=0.5).loss(utterance, feedback)
+    loss = Reinforce(entropy_bonus=1).loss(utterance, feedback, progress=0.5)
     assert loss.tolist() == pytest.approx([(1 - 0.5) * math.log(2), (-2 - 0.5) * math.log(2)], abs=1e-5)
 
 

@@ -6,8 +6,9 @@ import pytest
 from helpers import ROOT, run_command
 from pydantic import BaseModel
 
-from refpop.runners import schema
+from refpop.runners import listeners_schema, schema
 from refpop.runners.config import dump_config, load_config
+from refpop.runners.schema import Config
 
 PAIR = "agents: [{name: a, count: 2}]\n"
 
@@ -83,34 +84,40 @@ def test_a_config_reads_the_same_however_it_is_saved(tmp_path, encoding):
     clean.write_text("train: {learning_rate: 0.001}\nagents: [{name: 'no', encoder: protopnet, count: 2}]")
     text = "Train: {learning_rate: 1e-3}\r\n\r\ngame:\r\nagents: [{name: no, encoder: ProtoPNet, count: 2}]"
     saved.write_bytes(text.encode(encoding))
-    assert load_config(saved) == load_config(clean)
+    assert load_config(Config, saved) == load_config(Config, clean)
 
 
 def test_overrides_reach_one_agent_even_through_an_anchor(tmp_path):
     file = tmp_path / "c.yaml"
     file.write_text("agents: [&a {name: a, encoder: protopnet, sender: {hidden: 8}}, {<<: *a, name: b}]")
-    a, b = load_config(file, ["agents.b.sender.hidden=9", "agents.0.encoder.concepts=50"]).agents
+    a, b = load_config(Config, file, ["agents.b.sender.hidden=9", "agents.0.encoder.concepts=50"]).agents
     assert (a.sender.hidden, b.sender.hidden, a.encoder.concepts, b.encoder.concepts) == (8, 9, 50, None)
 
 
 @pytest.mark.parametrize("name", ["mixed", "cub10"])
 def test_shipped_configs_are_found_anywhere_and_survive_a_dump(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config = load_config(f"configs/{name}.yaml")
+    config = load_config(Config, f"configs/{name}.yaml")
     assert len({agent.encoder.type for agent in config.agents}) == 3
     assert len({agent.learner.type for agent in config.agents}) == 2
     (tmp_path / "again.yaml").write_text(dump_config(config))
-    assert load_config("again.yaml") == config
+    assert load_config(Config, "again.yaml") == config
 
 
-def test_the_reference_gives_every_key_with_its_default():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
+@pytest.mark.parametrize(("module", "page"), [(schema, "config.md"), (listeners_schema, "listeners.md")])
+def test_the_reference_gives_every_key_with_its_default(module, page):
+    text = (ROOT / "docs" / page).read_text().rpartition("## Keys")[2]
+    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", text, re.MULTILINE)
     models = [
-        kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
+        kind for kind in vars(module).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
     ]
-    fields = [
-        (key, field.default) for model in models for key, field in model.model_fields.items() if key != "type"
+    own = [
+        (model, key)
+        for model in models
+        if model.__module__ == module.__name__
+        for key in model.__annotations__
     ]
+    fields = [(key, model.model_fields[key].default) for model, key in own if key != "type"]
     assert {key for key, _ in rows} == {key for key, _ in fields}
     for key, default in fields:
         if isinstance(default, str | int | float):

@@ -7,23 +7,13 @@ import numpy as np
 import pettingzoo
 import pytest
 from gymnasium.error import ResetNeeded
-from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, render_test, seed_test
-from pettingzoo.test.state_test import state_test
+from helpers import EXPECTED_WARNINGS, run_pettingzoo_suites
 
 import refpop.envs  # noqa: F401
 from refpop.datasets.errors import InputError
 from refpop.datasets.loading import load_images
 
 SETTINGS = [{}, {"senders": 3, "receivers": 2, "rounds": 4, "schedule": "random"}, {"observations": "pixels"}]
-# Senders and receivers do different things, and one with no game is shown zeros.
-EXPECTED_WARNINGS = pytest.mark.filterwarnings(
-    "error",
-    "ignore:The class of (observation|action) spaces is different",
-    "ignore:(Observation|Action) space for each agent probably should be",
-    "ignore:Agents have different (observation|action) space sizes",
-    "ignore:Observation is not a NumPy array",
-    "ignore:Observation numpy array is all zeros",
-)
 
 
 def make(kind="aec", **settings):
@@ -37,12 +27,7 @@ def indices(images):
 @EXPECTED_WARNINGS
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_pettingzoos_own_suites_pass(settings):
-    api_test(make(**settings), num_cycles=30)
-    parallel_api_test(make("parallel", **settings), num_cycles=30)
-    seed_test(lambda: make(**settings), num_cycles=30)
-    parallel_seed_test(lambda: make("parallel", **settings), num_cycles=30)
-    state_test(make(**settings), make("parallel", **settings))
-    render_test(lambda render_mode: make(render_mode=render_mode, **settings))
+    run_pettingzoo_suites("refpop/referential-v0", **settings)
 
 
 def test_importing_the_ids_is_light():

@@ -1,7 +1,14 @@
 import os
 
 import pytest
+import torch
 from helpers import results_of, run_command
+
+from refpop.agents.encoders.backbones import build_backbone
+from refpop.agents.encoders.frozen import FrozenNetwork
+from refpop.agents.hardware import CPU
+from refpop.datasets.loading import load_images
+from refpop.datasets.views import Views
 
 pytestmark = pytest.mark.photographs
 
@@ -16,3 +23,27 @@ def test_the_cub10_population_talks_about_birds(tmp_path):
     assert test["controls"]["shuffled_messages"] == pytest.approx(results["chance"], abs=0.03)
     assert min(report["accuracy"] for report in encoders.values()) >= encoders["conv"]["accuracy"] - 0.07
     assert min(encoders[name]["concept_auc"] for name in ("cw", "cw-rl")) >= 0.9
+
+
+def test_a_speaker_finds_out_its_listeners_on_birds(tmp_path):
+    arguments = ["--config=configs/listeners.yaml", f"--data={os.environ['REFPOP_CUB']}", f"--out={tmp_path}"]
+    assert run_command(*arguments, "--set=policies=[epsilon_greedy, no_embedding]", command="listeners") == 0
+    modelled, blind = results_of(tmp_path)["policies"].values()
+    assert modelled["reward"]["20"] > max(0.9, blind["reward"]["20"] + 0.4)
+    assert modelled["vi"] < 0.55 * modelled["vi_random"]
+
+
+def test_dali_and_pillow_give_the_same_features():
+    pytest.importorskip("nvidia.dali")
+    images = load_images(os.environ["REFPOP_CUB"], max_classes=2)
+    network = FrozenNetwork(build_backbone("resnet18", None, weights=True).whole(), CPU)
+    pillow, dali = (
+        torch.cat(
+            [
+                network(torch.from_numpy(pixels)).float().mean((1, 2))
+                for pixels in Views(images, 2, name).pixels(224)
+            ]
+        )
+        for name in ("pillow", "dali")
+    )
+    assert torch.cosine_similarity(pillow, dali).min() > 0.99

@@ -7,11 +7,11 @@ import time
 
 import pytest
 from filelock import FileLock
-from helpers import ROOT, results_of, run_command
+from helpers import ROOT, events_of, results_of, run_command
 from safetensors.torch import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from refpop.runners.config import load_config
+from refpop.runners.schema import Config
 
 TINY = """
 data: {views: 2}
@@ -36,10 +36,6 @@ def unbroken(tiny, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
     assert run_command(*tiny, "--out", out) == 0
     return out
-
-
-def events_of(folder):
-    return EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
 
 
 def curve(folder, tag):
@@ -68,7 +64,7 @@ def test_tensorboard_holds_curves_pictures_and_the_config(mixed_run):
     manual = (ROOT / "docs/runs.md").read_text()
     for tag in tags["scalars"]:
         assert f"`{tag}`" in manual or f"`{tag.partition('/')[0]}/" in manual
-    assert load_config(mixed_run / "config.yaml").train.steps == 120
+    assert load_config(Config, mixed_run / "config.yaml").train.steps == 120
 
 
 def test_the_checkpoint_is_the_one_that_validation_chose(unbroken):

@@ -81,7 +81,7 @@ def test_a_length_cost_shortens_messages(learner):
         game = GAME | {"max_length": 6, "length_cost": cost}
         arena, agents = toy_population(pair(learner=learner), game=game, train=TRAIN)
         assert trained(arena, agents) > 0.5
-        lengths.append(agents[0].channel.lengths(arena.exam("test").messages(agents[0])).float().mean())
+        lengths.append(agents[0].channel.lengths(agents[0].describe(agents[0].table)).float().mean())
     assert lengths[1] < lengths[0] - 1
 
 
@@ -107,7 +107,7 @@ def test_a_stack_gives_each_agent_the_gradient_it_would_get_alone(cell, learner,
     moments = []
     for stacked in (True, False):
         entry = {"count": 3, "sender": cell, "receiver": cell, "learner": learner}
-        arena, agents = toy_population([entry], game=GAME, train=TRAIN)
+        arena, agents = toy_population([entry], game=GAME, train=TRAIN | {"feature_noise": 0})
         trainer = arena.trainer(agents)
         trainees = [*trainer.speakers.values(), *trainer.receivers.values()]
         for trainee in () if stacked else trainees:
@@ -151,9 +151,10 @@ def test_evaluation_repeats_and_constant_scores_win_at_chance():
 
 def test_sparse_and_dense_scoring_agree(monkeypatch):
     arena, agents = toy_population(pair(), game=GAME)
-    dense = dict(arena.exam("test").choices(agents, [(0, 1)]))
+    (dense,) = arena.exam("test").play(agents, [(0, 1)])
     monkeypatch.setattr("refpop.agents.agent.PRODUCTS_PER_LOOK_UP", 0)
-    assert (dict(arena.exam("test").choices(agents, [(0, 1)]))[0, 1] == dense[0, 1]).float().mean() > 0.999
+    (sparse,) = arena.exam("test").play(agents, [(0, 1)])
+    assert (sparse.choices == dense.choices).float().mean() > 0.999
 
 
 def test_a_game_of_1024_candidates_is_learned():
@@ -182,7 +183,10 @@ class NoteWaits(TorchDispatchMode):
 
 @pytest.mark.parametrize("sampling", ["uniform", "same_class"])
 def test_a_step_never_reads_a_value_back(sampling):
-    agents = [{"name": "a", "count": 2}, {"name": "b", "learner": "reinforce", "sender": "gru"}]
+    agents = [
+        {"name": "a", "count": 2, "listener_model": True},
+        {"name": "b", "learner": "reinforce", "sender": "gru"},
+    ]
     arena, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
     trainer = arena.trainer(agents)
     with NoteWaits() as noted:

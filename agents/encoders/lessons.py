@@ -65,6 +65,14 @@ class Lessons:
         """Classes, numbered among the training classes."""
         return torch.from_numpy(self._labels[rows]).to(self.hardware.device)
 
+    def attributes(self, rows: Indices) -> Tensor:
+        """[B, A], with NaN where a label is missing. A is 0 for images that have none."""
+        known = self.views.images.attributes
+        labels = (
+            np.zeros((len(rows), 0), np.float32) if known is None else known[self.views.image_of_row[rows]]
+        )
+        return torch.from_numpy(labels).to(self.hardware.device)
+
     def load(self, rows: Indices) -> Tensor:
         return load_inputs(self.inputs, rows, self.hardware.device)
 

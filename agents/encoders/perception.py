@@ -71,29 +71,32 @@ class Perception:
         encoder.to(trunk.hardware.device).eval().fit(lessons)
         save_weights(encoder, folder / WEIGHTS)
 
-        concepts, guesses = [], []
+        # Filled in place. Small arrays kept between batches would pin gigabytes of freed memory.
+        guesses, concepts = np.empty(len(views), np.int64), np.empty((len(views), 0), np.float32)
 
         def encode() -> Iterator[NDArray[np.float32]]:
+            nonlocal concepts
             for rows in lessons.sweep(np.arange(len(views)), "encoding"):
                 with torch.no_grad(), trunk.hardware.autocast():
                     encoding = encoder(lessons.load(rows))
                 if not encoding.features.isfinite().all():
                     raise InputError(f"the encoder of '{self.name}' diverged; lower encoder.learning_rate")
                 if encoding.concepts is not None:
-                    concepts.append(encoding.concepts.float().cpu().numpy())
-                guesses.append(encoding.logits.argmax(1).cpu().numpy())
+                    if not concepts.size:
+                        concepts = np.empty((len(views), encoding.concepts.shape[1]), np.float32)
+                    concepts[rows] = encoding.concepts.float().cpu().numpy()
+                guesses[rows] = encoding.logits.argmax(1).cpu().numpy()
                 yield encoding.features.float().cpu().numpy()
 
         write_rows(folder / FEATURES, encode(), len(views))
         probe, classes = views.images.probe, views.images.training_classes
         labels = views.images.labels[probe]
-        right = classes[np.concatenate(guesses)[probe]] == labels
+        right = classes[guesses[probe]] == labels
         report = {"accuracy": float(right.mean()) if probe.size else None, "concept_auc": None}
-        if concepts:
-            write_rows(folder / CONCEPTS, concepts, len(views))
+        if concepts.size:
+            np.save(folder / CONCEPTS, concepts)
             if (owners := encoder.concept_classes()) is not None:
-                scores = read_rows(folder / CONCEPTS, probe)
-                report["concept_auc"] = concept_auc(scores, labels, classes[owners.cpu().numpy()])
+                report["concept_auc"] = concept_auc(concepts[probe], labels, classes[owners.cpu().numpy()])
         (folder / REPORT).write_text(json.dumps(report | encoder.findings()))
 
     def _scale(self, folder: Path) -> None:

@@ -51,10 +51,10 @@ def restored_table(
         raise InputError(f"a file in '{encoder_file.parent}' is missing or damaged; restore it") from error
     device = trunk.hardware.device
     encoder.to(device).eval()
-    table = []
+    table = torch.empty(len(trunk.views), scaling.width)
     for rows in np.array_split(np.arange(len(trunk.views)), -(-len(trunk.views) // BATCH_SIZE)):
         inputs = load_inputs(trunk.inputs, rows, device)
         with trunk.hardware.autocast():
             features = encoder(inputs).features
-        table.append(scaling(features.float().cpu()))
-    return torch.cat(table)
+        table[rows] = scaling(features.float().cpu())
+    return table

@@ -38,6 +38,7 @@ class Vision:
     weights: str  # "pretrained", "none" or a file
     image_size: int | None = None
     train: str = "last_block"  # or "whole"
+    sight: tuple[str, ...] = ()
 
     def build(self) -> Backbone:
         """The architecture, with arbitrary weights."""
@@ -133,9 +134,7 @@ class Trunk:
     def _pretrain(self, backbone: Backbone) -> None:
         """Stands in for ImageNet: learn the training images' classes and, where known, their attributes."""
         images, device = self.views.images, self.hardware.device
-        known = np.zeros((len(images), 0), np.float32) if images.attributes is None else images.attributes
-        attributes = torch.from_numpy(known[self.views.image_of_row]).to(device)
-        sizes = [len(images.training_classes), attributes.shape[1]]
+        sizes = [len(images.training_classes), len(images.attribute_names)]
         head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(backbone.width, sum(sizes))]
         network = nn.Sequential(backbone.whole(), *head).to(device).train()
         rng = derive_rng(self.seed, "backbone")
@@ -144,7 +143,10 @@ class Trunk:
 
         def loss(rows: Indices) -> Tensor:
             classes, guesses = network(lessons.load(rows)).float().split(sizes, 1)
-            wrong = binary_cross_entropy_with_logits(guesses, attributes[rows], reduction="sum") / len(rows)
-            return cross_entropy(classes, lessons.labels(rows)) + 0.25 * wrong
+            labels = lessons.attributes(rows)
+            wrong = binary_cross_entropy_with_logits(
+                guesses, labels.nan_to_num(), ~labels.isnan(), reduction="sum"
+            )
+            return cross_entropy(classes, lessons.labels(rows)) + 0.25 * wrong / len(rows)
 
         lessons.train("training from scratch", PRETRAINING_EPOCHS, [(network, PRETRAINING_RATE)], loss)

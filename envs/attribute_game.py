@@ -1,0 +1,138 @@
+"""What every face of the attribute game shares: its settings, its spaces, and episodes under way."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from refpop.datasets.attributes import with_attributes
+from refpop.datasets.errors import InputError, suggest
+from refpop.datasets.imageset import SPLITS, ImageSet, Indices
+from refpop.datasets.loading import load_images
+from refpop.envs.attribute_rules import AttributeGame, Scores, hard_attributes
+from refpop.envs.game import checked
+from refpop.envs.observations import Observed, make_sight
+from refpop.envs.rendering import present, render_game
+
+ROLES = ("speaker", "listener")
+
+
+class AttributeTable:
+    """The keyword arguments of every attribute env.
+
+    Args:
+        data: an image folder with attribute labels, an `ImageSet`, or None for the drawn scenes.
+        split: `train`, `val` or `test`. Each has its own listeners, from the same clusters.
+        scores: a table of attribute scores in 0..1 with a row for each image, or a function from the
+            `ImageSet` to one; or one for each of `{"speaker": ..., "listener": ...}`. By default the labels.
+        games: in an episode, all with one listener.
+        by, clusters, per_cluster, hard_share: the listeners, as in the config.
+        population_seed: draws the clusters and their listeners.
+    """
+
+    def __init__(
+        self,
+        *,
+        data: str | Path | ImageSet | None = None,
+        split: str = "train",
+        scores: Observed | Mapping[str, Observed] = None,
+        games: int = 20,
+        by: Literal["random", "type"] = "random",
+        clusters: int = 25,
+        per_cluster: int = 100,
+        hard_share: float = 0.9,
+        population_seed: int = 0,
+    ) -> None:
+        given = scores if isinstance(scores, Mapping) else dict.fromkeys(ROLES, scores)
+        choices = [
+            ("split", split, SPLITS),
+            ("by", by, ("random", "type")),
+            *(("scores", role, ROLES) for role in given),
+        ]
+        for name, value, known in choices:
+            if value not in known:
+                raise InputError(f"{name}: '{value}' is unknown; {suggest(value, known)}")
+        if min(games, clusters, per_cluster) < 1 or not 0 <= hard_share <= 1:
+            raise InputError(
+                "games, clusters and per_cluster must each be 1 or more, and hard_share from 0 to 1"
+            )
+        images = (
+            with_attributes(data, None)
+            if isinstance(data, ImageSet)
+            else with_attributes(load_images(data), data)
+        )
+        labels = np.nan_to_num(np.asarray(images.attributes))
+        tables = [
+            labels if given.get(role) is None else make_sight(given[role], images, 1).table for role in ROLES
+        ]
+        if any(table.shape != labels.shape or table.min() < 0 or table.max() > 1 for table in tables):
+            raise InputError(f"scores: a table needs the shape {labels.shape}, and values from 0 to 1")
+        hard = hard_attributes(images.attribute_names, by, clusters, hard_share, population_seed)
+        self.rules = AttributeGame(images, split, tables[0], tables[1], hard, per_cluster, population_seed)
+        self.images, self.games, self.attributes = images, games, self.rules.attributes
+
+    def observation_space(self, role: str) -> spaces.Space[Any]:
+        if role == "speaker":
+            return spaces.Dict(
+                {key: spaces.Box(-1, 1, (self.attributes,)) for key in ("difference", "last_game")}
+            )
+        return spaces.Dict(message=spaces.Box(-1, 1, (self.attributes,)), view=spaces.Box(-1, 1, (1,)))
+
+    def action_space(self, role: str) -> spaces.Space[Any]:
+        return spaces.Discrete(self.attributes if role == "speaker" else 2)
+
+    def blank(self, role: str) -> dict[str, Scores]:
+        zeros = np.zeros(self.attributes, np.float32)
+        if role == "speaker":
+            return {"difference": zeros, "last_game": zeros.copy()}
+        return {"message": zeros, "view": np.zeros(1, np.float32)}
+
+    def messages(self, action: Any, *batch: int) -> Indices:
+        return checked(action, batch, self.attributes, "an attribute")
+
+    def choices(self, action: Any, *batch: int) -> Indices:
+        return checked(action, batch, 2, "a choice")
+
+
+class Sitting:
+    """`count` episodes, played a game at a time."""
+
+    def __init__(self, game: AttributeTable, count: int) -> None:
+        if count < 1:
+            raise InputError("num_envs must be 1 or more")
+        self.game, self.count = game, count
+        self._rng = np.random.default_rng()
+        self.number = game.games
+        self._shown: tuple[Any, ...] = ()
+
+    def start(self, seed: int | None) -> None:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self.episodes, self.number = self.game.rules.deal(self.count, self.game.games, self._rng), 0
+        self._last: tuple[Indices, Scores] | None = None
+        if seed is not None or not self._shown:
+            self.show(None, None)
+
+    def speakers_view(self) -> dict[str, Scores]:
+        last_game = np.zeros((self.count, self.game.attributes), np.float32)
+        if self._last:
+            last_game[np.arange(self.count), self._last[0]] = self._last[1]
+        return {"difference": self.game.rules.differences(self.episodes, self.number), "last_game": last_game}
+
+    def show(self, attribute: Indices | None, choice: Indices | None) -> None:
+        self._shown = self.episodes, self.number, attribute, choice
+
+    def finish_game(self, attribute: Indices, choice: Indices, rewards: Scores) -> None:
+        self.show(attribute, choice)
+        self._last, self.number = (attribute, rewards), self.number + 1
+
+    def render(self, mode: str, seat: int) -> Any:
+        """The latest game in which anyone acted."""
+        episodes, number, attribute, choice = self._shown
+        images, position = self.game.images, int(episodes.position[number, seat])
+        pair = [images.pictures[image[number, seat]] for image in (episodes.target, episodes.confounder)]
+        said = "(not yet spoken)" if attribute is None else images.attribute_names[attribute[seat]]
+        picked = None if choice is None else int(choice[seat])
+        return present(mode, [render_game(mode, pair[:: 1 - 2 * position], position, said, picked)])

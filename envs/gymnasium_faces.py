@@ -1,0 +1,115 @@
+"""Gymnasium's single and vector interfaces, over any batch of seats at a game."""
+
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from refpop.envs.partners import unbatch
+from refpop.envs.rendering import RENDER_FPS, RENDER_MODES, check_render_mode
+
+
+class Seats(Protocol):
+    """`count` copies of one role, whose episodes begin and end together."""
+
+    role: str
+    count: int
+
+    @property
+    def game(self) -> Any:
+        """Has each role's spaces and `blank` observation, and the checks `messages` and `choices`."""
+
+    def begin(self, seed: int | None) -> Any: ...
+
+    def play(self, actions: Any) -> tuple[Any | None, Any]:
+        """The next observations, or None at the end of the episodes, and the rewards."""
+
+    def render(self, mode: str, seat: int) -> Any: ...
+
+
+class SingleEnv(gymnasium.Env[Any, Any]):
+    metadata = {"render_modes": RENDER_MODES, "render_fps": RENDER_FPS}  # noqa: RUF012
+
+    def __init__(self, seats: Seats, render_mode: str | None) -> None:
+        self.render_mode = check_render_mode(render_mode)
+        self._seats, self.game = seats, seats.game
+        self.observation_space = self.game.observation_space(seats.role)
+        self.action_space = self.game.action_space(seats.role)
+        self._has_reset = self._under_way = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations = self._seats.begin(seed)
+        self._has_reset = self._under_way = True
+        return unbatch(observations, 0), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        _require(self._under_way)
+        check = self.game.choices if self._seats.role == "receiver" else self.game.messages
+        observations, rewards = self._seats.play(check(action)[None])
+        self._under_way = observations is not None
+        if self.render_mode == "human":
+            self.render()
+        observation = unbatch(observations, 0) if self._under_way else self.game.blank(self._seats.role)
+        return observation, float(rewards[0]), not self._under_way, False, {}
+
+    def render(self) -> Any:
+        _require(self._has_reset)
+        return self._seats.render(self.render_mode, 0) if self.render_mode else None
+
+
+class BatchedEnv(VectorEnv[Any, Any, Any]):
+    """An episode's last step already returns the next one's first observation."""
+
+    metadata = {**SingleEnv.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+    def __init__(self, seats: Seats, render_mode: str | None) -> None:
+        self.num_envs, self.render_mode = seats.count, check_render_mode(render_mode)
+        self._seats, self.game = seats, seats.game
+        self.single_observation_space = self.game.observation_space(seats.role)
+        self.single_action_space = self.game.action_space(seats.role)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._has_reset = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations = self._seats.begin(seed)
+        self._has_reset = True
+        return observations, {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        _require(self._has_reset)
+        observations, rewards = self._seats.play(actions)
+        over, infos = np.full(self.num_envs, observations is None), {}
+        if observations is None:
+            final = np.empty(self.num_envs, object)
+            final.fill(self.game.blank(self._seats.role))
+            infos = {
+                "final_obs": final,
+                "_final_obs": over.copy(),
+                "final_info": {},
+                "_final_info": over.copy(),
+            }
+            observations = self._seats.begin(None)
+        if self.render_mode == "human":
+            self._seats.render("human", 0)
+        return observations, rewards.astype(np.float64), over, np.zeros_like(over), infos
+
+    def render(self) -> tuple[Any, ...] | None:
+        _require(self._has_reset)
+        if self.render_mode is None or self.render_mode == "human":
+            return None
+        return tuple(self._seats.render(self.render_mode, seat) for seat in range(self.num_envs))
+
+
+def _require(under_way: bool) -> None:
+    if not under_way:
+        raise ResetNeeded("no episode is under way; call reset() first")

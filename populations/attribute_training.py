@@ -1,0 +1,106 @@
+"""Train an embedding speaker: play whole episodes without gradients, then fit them in one LSTM call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from refpop.agents.attribute_speakers import AttributeSpeaker
+from refpop.agents.embedding_speaker import EmbeddingSpeaker
+from refpop.datasets.imageset import Indices
+from refpop.datasets.seeds import derive_rng
+from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
+
+GAMES_PER_UPDATE = 6400
+# Most of what there is to learn happens early in an episode, so only some updates play it to the end.
+SHORT_PRACTICE, UPDATES_PER_LONG_ONE = 20, 10
+ACTIVE_WEIGHT = 0.01
+
+
+def practise(
+    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, number: int
+) -> tuple[Indices, Scores]:
+    """One game in each episode, which the speaker learns from: the attributes named, and the rewards."""
+    differences = game.differences(episodes, number)
+    attribute = speaker.name_attribute(differences, practising=True)
+    reward = game.play(episodes, number, attribute)
+    speaker.observe(differences, attribute, reward)
+    return attribute, reward
+
+
+def examine(
+    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, games: slice
+) -> tuple[Indices, Scores]:
+    """Evaluation games, which leave the speaker as it was."""
+    attributes = speaker.name_attribute(game.differences(episodes, games), practising=False)
+    return attributes, game.play(episodes, games, attributes)
+
+
+@dataclass(frozen=True)
+class Course:
+    updates: int
+    learning_rate: float
+    practice_games: int
+    evaluation_games: int
+
+
+def train_speaker(
+    speaker: EmbeddingSpeaker, game: AttributeGame, course: Course, seed: int
+) -> Iterator[dict[str, float]]:
+    """Yields each update's value error and mean evaluation reward."""
+    network = speaker.network
+    optimiser = torch.optim.Adam(network.parameters(), course.learning_rate, betas=(0.9, 0.99), fused=True)
+    for update in range(course.updates):
+        rng = derive_rng(seed, "update", update)
+        long = update % UPDATES_PER_LONG_ONE == UPDATES_PER_LONG_ONE - 1
+        practice = course.practice_games if long else min(SHORT_PRACTICE, course.practice_games)
+        length = practice + course.evaluation_games
+        episodes = game.deal(max(2, GAMES_PER_UPDATE // length), length, rng)
+        speaker.begin(len(episodes.listener), game.attributes, rng)
+        named, earned = zip(*(practise(speaker, game, episodes, t) for t in range(practice)), strict=True)
+        examined = examine(speaker, game, episodes, slice(practice, None))
+        attributes, rewards = np.vstack([*named, examined[0]]), np.vstack([*earned, examined[1]])
+
+        error, loss = _losses(speaker, game, episodes, attributes, torch.from_numpy(rewards), practice)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.param_groups[0]["lr"] = course.learning_rate * min(1, 2 * (1 - update / course.updates))
+        optimiser.step()
+        yield {"value_error": float(error.detach()), "reward": float(examined[1].mean())}
+
+
+def _losses(
+    speaker: EmbeddingSpeaker,
+    game: AttributeGame,
+    episodes: Episodes,
+    named: Indices,
+    rewards: Tensor,
+    practice: int,
+) -> tuple[Tensor, Tensor]:
+    """The squared error of the named attributes' values, and that plus the active policy's loss."""
+    network, attributes = speaker.network, torch.from_numpy(named)
+    after, _ = network.remember(attributes[:practice], rewards[:practice])
+    # A game is played with the embedding from before it. Evaluation games all use the last one.
+    before = torch.cat(
+        [pad(after[:-1], (0, 0, 0, 0, 1, 0)), after[-1].expand(len(rewards) - practice, -1, -1)]
+    )
+    scores = game.speaker_scores
+    differences = torch.from_numpy(scores[episodes.target, named] - scores[episodes.confounder, named])
+    errors = (network.named_values(before, differences, attributes) - rewards).square()
+    if speaker.epsilon is not None:
+        return errors.mean(), errors.mean()
+
+    # The active policy is rewarded by minus the evaluation error (equation 1 of the paper's slides).
+    early = slice(min(practice, SHORT_PRACTICE // 2))
+    with torch.no_grad():
+        advantage = errors[practice:].mean() - errors[practice:].mean(0)
+        values = network.values(before[early], torch.from_numpy(game.differences(episodes, early)))
+    chosen = (
+        network.active_logits(before[early].detach(), values)
+        .log_softmax(-1)
+        .gather(-1, attributes[early, :, None])
+    )
+    return errors.mean(), errors.mean() - ACTIVE_WEIGHT * (advantage * chosen[..., 0]).mean()

@@ -1,0 +1,216 @@
+"""`refpop listeners`, from top to bottom: images, perception, then each policy trained and tested."""
+
+import io
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch.utils.tensorboard import SummaryWriter
+
+from refpop.agents.attribute_speakers import AttributeSpeaker, BayesSpeaker, RandomSpeaker, ReactiveSpeaker
+from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
+from refpop.agents.encoders.attribute_net import AttributeNet
+from refpop.agents.encoders.perception import FEATURES, Perception
+from refpop.agents.encoders.trunks import Vision
+from refpop.agents.hardware import Hardware, initialising
+from refpop.datasets.attributes import with_attributes
+from refpop.datasets.errors import InputError
+from refpop.datasets.imageset import ImageSet
+from refpop.datasets.progress import Track
+from refpop.datasets.rows import read_rows
+from refpop.datasets.seeds import derive_seed
+from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes
+from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
+from refpop.populations.attribute_training import Course, train_speaker
+from refpop.runners.assembly import make_images, make_trunk, make_views
+from refpop.runners.board import fresh_writer
+from refpop.runners.figures import as_pixels
+from refpop.runners.folder import RunFolder, describe_images, read_json, write_atomically, write_json
+from refpop.runners.listeners_figures import chosen_attributes, reward_curves
+from refpop.runners.listeners_schema import ListenersConfig
+from refpop.runners.terminal import Terminal
+
+UPDATES_PER_POINT = 20
+PROJECTED, SAMPLE_LISTENERS = 3000, 4
+# Without an LSTM there is far less to learn.
+NO_EMBEDDING_SHARE = 0.2
+
+
+@dataclass
+class Setup:
+    """Everything that can be checked before any training."""
+
+    config: ListenersConfig
+    images: ImageSet
+    hard: Flags
+    perceptions: dict[str, Perception]  # of the speaker and of the listeners
+
+    @classmethod
+    def of(cls, config: ListenersConfig, hardware: Hardware, track: Track) -> "Setup":
+        images, keys = with_attributes(make_images(config, track), config.data.path), config.listeners
+        hard = hard_attributes(images.attribute_names, keys.by, keys.clusters, keys.hard_share, config.seed)
+        for split in ("train", "test"):
+            if (size := len(images.splits[split])) < 2:
+                raise InputError(f"data: a game needs 2 images, and the {split} split has {size}; add more")
+        views = make_views(config, images, hardware)
+        options = {"attributes": hard.shape[1], **config.perception.model_dump(exclude={"listener_vision"})}
+        perceptions: dict[str, Perception] = {}
+        for role, changes in (("speaker", config.vision), ("listener", config.perception.listener_vision)):
+            if changes is None:
+                perceptions[role] = perceptions["speaker"]
+                continue
+            trunk = make_trunk(Vision(**config.vision_with(changes)), views, config.seed, hardware, track)
+            trunk.rehearse()
+            perceptions[role] = Perception(
+                role, AttributeNet, options, None, trunk, derive_seed(config.seed, role)
+            )
+        return cls(config, images, hard, perceptions)
+
+    def scores(self, role: str) -> Scores:
+        return read_rows(self.perceptions[role].encoder_folder / FEATURES, np.arange(len(self.images)))
+
+    def game(self, split: str) -> AttributeGame:
+        scores, config = (self.scores("speaker"), self.scores("listener")), self.config
+        return AttributeGame(
+            self.images, split, *scores, self.hard, config.listeners.per_cluster, config.seed
+        )
+
+    def speaker(self, policy: str, game: AttributeGame) -> AttributeSpeaker:
+        """Untrained."""
+        keys = self.config.speaker
+        epsilons = {
+            "epsilon_greedy": keys.epsilon,
+            "no_embedding": keys.epsilon,
+            "random_sampling": 1,
+            "active": None,
+        }
+        if policy not in epsilons:
+            return (
+                BayesSpeaker(game)
+                if policy == "bayes"
+                else {"random": RandomSpeaker, "reactive": ReactiveSpeaker}[policy]()
+            )
+        with initialising(derive_seed(self.config.seed, policy)):
+            network = SpeakerNetwork(game.attributes, 0 if policy == "no_embedding" else keys.hidden)
+        return EmbeddingSpeaker(network, epsilons[policy])
+
+    def course(self, policy: str) -> Course:
+        keys, scoring = self.config.speaker, self.config.evaluation
+        updates = max(1, int(keys.updates * NO_EMBEDDING_SHARE)) if policy == "no_embedding" else keys.updates
+        return Course(updates, keys.learning_rate, max(scoring.practice_games), scoring.games)
+
+
+def run_listeners(
+    config: ListenersConfig, folder: RunFolder, resume: bool, terminal: Terminal
+) -> dict[str, Any]:
+    """Train, test, and return what `results.json` holds."""
+    hardware = Hardware.choose(config.device, config.precision)
+    setup = Setup.of(config, hardware, terminal.track)
+    images = setup.images
+    terminal.introduce(images, hardware)
+    with folder.claim(config, resume, describe_images(images)):
+        if folder.results.exists():
+            return read_json(folder.results)
+        terminal.say(f"Writing to {folder.path}")
+        training, test = setup.game("train"), setup.game("test")
+        perception = {role: _keep_scores(setup, role, folder) for role in setup.perceptions}
+        policies: dict[str, Any] = {}
+        with closing(fresh_writer(folder)) as writer:
+            for policy in config.policies:
+
+                def track(
+                    items: Iterable[Any], total: int, stage: str, policy: str = policy
+                ) -> Iterable[Any]:
+                    return terminal.track(items, total, f"{policy}: {stage.lower()}")
+
+                speaker = setup.speaker(policy, training)
+                if isinstance(speaker, EmbeddingSpeaker):
+                    _train(policy, speaker, training, setup, folder, writer, track)
+                policies[policy] = _test(policy, speaker, test, config, writer, track)
+            curves = reward_curves(policies)
+            curves.savefig(folder.path / "rewards.png", dpi=150)
+            writer.add_image("rewards", as_pixels(curves), dataformats="HWC")
+        write_json(
+            folder.results,
+            {"skipped_files": list(images.skipped_files), "perception": perception, "policies": policies},
+        )
+        return read_json(folder.results)
+
+
+def _keep_scores(setup: Setup, role: str, folder: RunFolder) -> dict[str, float | None]:
+    """Save a module's scores for every image, and report how far they are from the test images' labels."""
+    scores, test, file = setup.scores(role), setup.images.splits["test"], io.BytesIO()
+    np.save(file, scores)
+    write_atomically(folder.path / f"scores-{role}.npy", file.getvalue())
+    errors = np.abs(scores[test] - np.asarray(setup.images.attributes)[test])
+    return {"mean_absolute_error": None if np.isnan(errors).all() else float(np.nanmean(errors))}
+
+
+def _train(
+    policy: str,
+    speaker: EmbeddingSpeaker,
+    game: AttributeGame,
+    setup: Setup,
+    folder: RunFolder,
+    writer: SummaryWriter,
+    track: Track,
+) -> None:
+    """A policy that a stopped run had finished is loaded instead, with its curves."""
+    weights, record = folder.checkpoint(policy), folder.checkpoint(policy).with_suffix(".json")
+    course, finished = setup.course(policy), record.exists()
+    updates: Iterable[dict[str, float]]
+    if finished:
+        try:
+            speaker.network.load_state_dict(load(weights.read_bytes()))
+        except (FileNotFoundError, RuntimeError, SafetensorError) as error:
+            raise InputError(
+                f"'{weights}' is missing or damaged; delete '{record}' to train it again"
+            ) from error
+        updates = read_json(record)["updates"]
+    else:
+        seed = derive_seed(setup.config.seed, policy)
+        updates = track(train_speaker(speaker, game, course, seed), course.updates, "Training")
+    history = []
+    for readings in updates:
+        if not np.isfinite(readings["value_error"]):
+            raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
+        history.append(readings)
+        for name in readings if len(history) % UPDATES_PER_POINT == 0 else ():
+            recent = fmean(each[name] for each in history[-UPDATES_PER_POINT:])
+            writer.add_scalar(f"training_{name}/{policy}", recent, len(history))
+    if not finished:
+        write_atomically(
+            weights, save({name: value.clone() for name, value in speaker.network.state_dict().items()})
+        )
+        write_json(record, {"updates": history})
+
+
+def _test(
+    policy: str,
+    speaker: AttributeSpeaker,
+    game: AttributeGame,
+    config: ListenersConfig,
+    writer: SummaryWriter,
+    track: Track,
+) -> dict[str, Any]:
+    keys, seed = config.evaluation, derive_seed(config.seed, "test")
+    scored: dict[str, Any] = {"reward": {}, "interval": {}, "vi": None, "vi_random": None}
+    for games, rewards in reward_curve(
+        speaker, game, keys.practice_games, keys.games, keys.episodes, seed, track
+    ).items():
+        mean, margin = float(rewards.mean()), 1.96 * float(rewards.std(ddof=1)) / len(rewards) ** 0.5
+        scored["reward"][games], scored["interval"][games] = mean, [mean - margin, mean + margin]
+        writer.add_scalar(f"reward_by_practice_games/{policy}", mean, games)
+    longest = max(keys.practice_games)
+    if found := cluster_embeddings(speaker, game, longest, keys.cluster_episodes, seed, track):
+        scored |= {"vi": found.vi, "vi_random": found.vi_random}
+        labels = [f"cluster {cluster}" for cluster in found.clusters[:PROJECTED]]
+        writer.add_embedding(found.embeddings[:PROJECTED], labels, tag=policy)
+        figure = chosen_attributes(game, *sample_episodes(speaker, game, longest, SAMPLE_LISTENERS, seed))
+        writer.add_image(f"chosen_attributes/{policy}", as_pixels(figure), dataformats="HWC")
+    return scored
