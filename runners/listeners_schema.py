@@ -38,7 +38,7 @@ class SpeakerKeys(Section):
     """How often `epsilon_greedy` and `no_embedding` practise a random attribute."""
     updates: Count = 1000
     """Each fits 6,400 games."""
-    learning_rate: Positive = 1e-2
+    learning_rate: Positive = 7e-3
     """Adam's. It holds for half the updates, then falls to zero."""
 
 
