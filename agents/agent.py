@@ -94,7 +94,7 @@ class Agent:
         def point(messages: Tensor, heard: Tensor) -> Tensor:
             queries = torch.cat([self.read(part) for part in messages.split(ROWS_PER_PASS)])
             if len(queries) * len(keys) <= PRODUCTS_PER_LOOK_UP * deal.slots.numel():
-                return (queries @ keys.T).take(heard[..., None] * len(keys) + deal.slots).argmax(-1)
+                return (queries @ keys.T)[heard[..., None], deal.slots].argmax(-1)
             # Among many images, most of those products would never be looked at.
             games = max(1, 16 * ROWS_PER_PASS // deal.slots.shape[1])
             parts = zip(heard.split(games, -1), deal.slots.split(games), strict=True)

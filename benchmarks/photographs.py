@@ -1,6 +1,7 @@
-"""Benchmarks on real photographs: features from files, and seconds to an accuracy."""
+"""Benchmarks on photographs, or else the drawn scenes: features from files, and seconds to an accuracy."""
 
 import itertools
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from refpop.agents.hardware import Hardware
 from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import list_images
+from refpop.datasets.loading import load_images
 from refpop.datasets.progress import silent
 from refpop.datasets.views import Views
 from refpop.runners.assembly import Arena, make_agent, make_images, make_views
@@ -71,11 +73,11 @@ def egg_to_goal(egg: ModuleType, arena: Arena, features: list[Tensor]) -> Figure
     )
 
 
-def time_to_accuracy(egg: ModuleType | None, data: Path) -> Figures:
+def time_to_accuracy(egg: ModuleType | None, data: Path | None) -> Figures:
     runs: dict[str, list[Figures]] = {"ours": [], "peer": []}
     for seed in SEEDS:
         agents = [{"name": "conv", "roles": "sender"}, {"name": "conv-rl", "roles": "receiver"}]
-        keys = {"data": {"path": str(data), "max_classes": 10}, "vision": {"backbone": "resnet50"}}
+        keys = {"data": {"path": data and str(data), "max_classes": 10}, "vision": {"backbone": "resnet50"}}
         config, hardware = validate(Config, {**keys, "seed": seed, "agents": agents}), Hardware.choose()
         arena = Arena(config, make_views(config, make_images(config), hardware), hardware)
         features = [
@@ -84,12 +86,24 @@ def time_to_accuracy(egg: ModuleType | None, data: Path) -> Figures:
         runs["ours"].append(ours_to_goal(arena, features))
         if egg:
             runs["peer"].append(egg_to_goal(egg, arena, features))
-    return compare(*([run["seconds"] for run in side] for side in runs.values())) | {"runs": runs}
+    return compare(*([run["seconds"] for run in side] for side in runs.values())) | {
+        "runs": runs,
+        "images": str(data or "scenes"),
+    }
 
 
-def features(data: Path) -> Figures:
+def features(data: Path | None) -> Figures:
+    if data:
+        return features_of([entry.path for entry in list_images(data)[:FILES]])
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{number}.jpg") for number in range(FILES)]
+        for file, scene in zip(files, load_images().pictures, strict=False):
+            scene.open(450).save(file)
+        return features_of(files)
+
+
+def features_of(files: list[Path]) -> Figures:
     """Seconds a file, from JPEG to ResNet-50's pooled features."""
-    files = [entry.path for entry in list_images(data)[:FILES]]
     hardware = Hardware.choose()
     model = timm.create_model("resnet50", pretrained=True, num_classes=0).eval().to(hardware.device)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

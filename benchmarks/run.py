@@ -14,7 +14,7 @@ from types import ModuleType
 import numpy as np
 import photographs
 import steps
-from timing import Figures, Jobs, compare, interleave, main, needs_photographs
+from timing import Figures, Jobs, compare, interleave, main
 from with_egg import import_egg
 
 from refpop.metrics import topsim
@@ -55,9 +55,9 @@ def start_up() -> Figures:
 def jobs(given: argparse.Namespace) -> Jobs:
     egg = given.egg and import_egg(given.egg)
     return steps.jobs(egg) | {
-        "time_to_accuracy": needs_photographs(partial(photographs.time_to_accuracy, egg), given.data),
+        "time_to_accuracy": partial(photographs.time_to_accuracy, egg, given.data),
         "topsim": partial(topsim_at_both_sizes, egg),
-        "features": needs_photographs(photographs.features, given.data),
+        "features": partial(photographs.features, given.data),
         "start_up": start_up,
     }
 

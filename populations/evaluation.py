@@ -31,6 +31,11 @@ class Said(NamedTuple):
     of_game: Tensor  # [games]: which of them is sent
 
 
+def _distinct(messages: Tensor) -> Said:
+    # Not every device can find unique rows.
+    return Said(*(part.to(messages.device) for part in messages.cpu().unique(dim=0, return_inverse=True)))
+
+
 class Played(NamedTuple):
     pair: Pair
     said: Said
@@ -70,9 +75,7 @@ class Exam:
 
         @cache
         def said_to_all(sender: int) -> Said:
-            distinct, of_target = (
-                players[sender].describe_images(self._targets).unique(dim=0, return_inverse=True)
-            )
+            distinct, of_target = _distinct(players[sender].describe_images(self._targets))
             return Said(distinct, of_target[self._target_of_game])
 
         partners: dict[int, list[int]] = {}
@@ -126,7 +129,7 @@ class Exam:
     def _said(self, sender: Agent, embeddings: Tensor) -> Said:
         episode = torch.arange(len(self.deal.target), device=self._device) % len(embeddings)
         messages = sender.describe_images(self.deal.target_image, embeddings[episode])
-        return Said(*messages.unique(dim=0, return_inverse=True))
+        return _distinct(messages)
 
     def _share_won(self, choices: Tensor) -> float:
         return int(wins(choices, self.deal.target).sum()) / len(choices)
