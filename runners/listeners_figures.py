@@ -24,7 +24,7 @@ def reward_curves(policies: Mapping[str, Any]) -> Figure:
             games, *np.transpose(list(scored["interval"].values())), color=line.get_color(), alpha=0.2
         )
     axes.set(xscale="log", xlabel="practice games", ylabel="mean reward, with 95% interval", ylim=(None, 1))
-    axes.set_xticks(games, [str(mark) for mark in games])
+    axes.set_xticks(games, [str(mark) for mark in games], fontsize=7)
     axes.minorticks_off()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
