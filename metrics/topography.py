@@ -1,6 +1,5 @@
 """Topographic similarity (Brighton and Kirby 2006): do similar meanings get similar messages?"""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,15 @@ from numpy.typing import ArrayLike, NDArray
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
+from refpop.metrics.messages import MAX_LENGTH, Messages, as_texts, one_row_each, sample
 from refpop.metrics.undefined import UndefinedMetric
 
 # Cosines are rounded to about this many digits, so that equal ones tie whatever their rounding errors.
 COSINE_STEPS = 2**40
-MAX_LENGTH = 2**16 - 1
 
 
 def topsim(
-    messages: Iterable[Iterable[int]],
+    messages: Messages,
     meanings: ArrayLike,
     eos: int | None = 0,
     *,
@@ -29,16 +28,12 @@ def topsim(
     of the items, so beyond `max_items` a sample drawn by `seed` stands in. Raises `UndefinedMetric` when
     either distance never varies.
     """
-    texts = _as_texts(messages, eos)
-    vectors = np.asarray(meanings, dtype=np.float64)
-    if vectors.ndim != 2 or len(vectors) != len(texts):
-        raise ValueError(
-            f"meanings needs one row for each of {len(texts)} messages, not shape {vectors.shape}"
-        )
+    texts = as_texts(messages, eos)
+    vectors = one_row_each(meanings, len(texts), "meanings").astype(np.float64)
     norms = np.linalg.norm(vectors, axis=1, keepdims=True)
     if len(texts) < 3 or not (np.isfinite(norms) & (norms > 0)).all():
         raise UndefinedMetric("Top.Sim needs three or more meanings, each finite and not all zero")
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(texts))[:max_items])
+    chosen = sample(len(texts), max_items, seed)
     texts, directions = [texts[item] for item in chosen], (vectors / norms)[chosen]
 
     pairs = np.tri(len(texts), k=-1, dtype=bool)
@@ -49,17 +44,11 @@ def topsim(
     return _spearman(keys >> 16, keys & MAX_LENGTH)
 
 
-def _as_texts(messages: Iterable[Iterable[int]], eos: int | None) -> list[str]:
-    """Each message as a string with one letter for each symbol, which edit distance is fastest on."""
-    letters: dict[int, str] = {}
-    texts = []
-    for message in messages:
-        symbols = message.tolist() if hasattr(message, "tolist") else list(message)
-        symbols = symbols[: symbols.index(eos)] if eos in symbols else symbols
-        if len(symbols) > MAX_LENGTH:
-            raise ValueError(f"a message has {len(symbols)} symbols, and the limit is {MAX_LENGTH}")
-        texts.append("".join(letters.setdefault(symbol, chr(len(letters))) for symbol in symbols))
-    return texts
+def dissim(
+    messages: Messages, concepts: ArrayLike, eos: int | None = 0, *, max_items: int = 5000, seed: int = 0
+) -> float:
+    """Disentangled similarity (Garcia, Clouse and Butler 2022): `topsim` on the concept scores z'."""
+    return topsim(messages, concepts, eos, max_items=max_items, seed=seed)
 
 
 def _spearman(ascending: NDArray[np.int64], small: NDArray[np.int64]) -> float:

@@ -1,0 +1,22 @@
+"""Uncertainty over seeds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float | None  # half the 95% interval; one value has none
+    count: int  # type: ignore[assignment]
+
+
+def estimate(values: ArrayLike) -> Estimate:
+    """The mean, with Student's 95% interval."""
+    from scipy.special import stdtrit  # slow to import, and no other metric needs it
+
+    sample = np.asarray(values, np.float64)
+    count = len(sample)
+    margin = float(stdtrit(count - 1, 0.975) * sample.std(ddof=1) / count**0.5) if count > 1 else None
+    return Estimate(float(sample.mean()), margin, count)
