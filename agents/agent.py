@@ -6,12 +6,11 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from refpop.agents.learners import Learner
 from refpop.agents.listener_model import ListenerModel
 from refpop.agents.receivers import Receiver
-from refpop.agents.senders import Sender, greedy
+from refpop.agents.senders import Sender, greedy, unit_vector
 from refpop.envs.channel import Channel
 from refpop.envs.rules import Deal
 
@@ -47,6 +46,12 @@ class Agent:
     speaker: Speaker | None
     receiver: Receiver | None
     learning_rate: float
+    update_probability: float = 1.0
+    concepts: int = 0  # the table's last columns hold z', which only its sender reads
+
+    @property
+    def receiver_table(self) -> Tensor:
+        return self.table[:, : self.table.shape[1] - self.concepts]
 
     @property
     def listener_model(self) -> ListenerModel | None:
@@ -63,20 +68,19 @@ class Agent:
             raise ValueError(f"agent '{self.name}' has no sender")
         if model := self.listener_model:
             features = model(features, model.stranger(len(features)) if embedding is None else embedding)
-        symbols: Tensor = self.speaker.sender.eval()(features, greedy).symbols.argmax(-1)
-        return self.channel.transmit(symbols)
+        choose = unit_vector if self.channel.continuous else greedy
+        symbols: Tensor = self.speaker.sender.eval()(features, choose).symbols
+        return symbols if self.channel.continuous else self.channel.transmit(symbols.argmax(-1))
 
     @torch.no_grad()
     def read(self, messages: Tensor) -> Tensor:
         """The query [B, H] for each of the messages [B, L]."""
-        return self._listening().read(
-            one_hot(self.channel.transmit(messages), self.channel.vocab_size).float()
-        )
+        return self._listening().read(self.channel.as_vectors(self.channel.transmit(messages)))
 
     @torch.no_grad()
     def see(self, features: Tensor) -> Tensor:
         """The key [M, H] for each of [M, D]."""
-        return self._listening().see(features)
+        return self._listening().see(features[:, : self.receiver_table.shape[1]])
 
     def describe_images(self, images: Tensor, embedding: Tensor | None = None) -> Tensor:
         parts = [slice(start, start + ROWS_PER_PASS) for start in range(0, len(images), ROWS_PER_PASS)]

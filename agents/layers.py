@@ -38,14 +38,18 @@ class Cell(nn.Module):
         super().__init__()
         self.hidden = hidden
 
-    def summed_outputs(self, sequence: Tensor) -> Tensor:
-        """[..., B, L, I] to [..., B, H], from a state of zeros."""
+    def outputs(self, sequence: Tensor) -> list[Tensor]:
+        """[..., B, L, I] to L times [..., B, H], from a state of zeros."""
         state = (sequence.new_zeros(*sequence.shape[:-2], self.hidden),) * self.states
         outputs: list[Tensor] = []
         for inputs in sequence.unbind(-2):
             state = self(inputs, state)
             outputs.append(state[0])
-        return sum(outputs[1:], outputs[0])
+        return outputs
+
+    def summed_outputs(self, sequence: Tensor) -> Tensor:
+        first, *others = self.outputs(sequence)
+        return sum(others, first)
 
 
 class GRUCell(Cell):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from refpop.agents.senders import Utterance, greedy
+from refpop.agents.senders import Utterance, greedy, unit_vector
 
 
 class Feedback(NamedTuple):
@@ -46,6 +46,15 @@ class Learner(nn.Module, ABC):
     def readings(self, progress: float) -> dict[str, float]:
         """Values to log."""
         return {}
+
+
+class Direct(Learner):
+    """For a continuous channel, where nothing is sampled and the gradient passes as it is."""
+
+    stackable = True
+
+    def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
+        return unit_vector(logits)
 
 
 class Gumbel(Learner):

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from refpop.agents.layers import Affine, Cell
-from refpop.envs.channel import Channel
+from refpop.envs.channel import END, Channel
 
 COSINE_SCALE = 10.0
 
@@ -32,22 +32,38 @@ class Receiver(nn.Module, ABC):
 
 
 class RecurrentReceiver(Receiver):
-    """Scores by the cosine between an LSTM's or GRU's summed outputs and a linear map of the features."""
+    """Scores by the cosine between an LSTM's or GRU's summed outputs and a linear map of the features.
+
+    As `published`, by the dot product of its output at the message's end with the tanh of that map.
+    """
 
     stackable = True
 
     def __init__(
-        self, features: int, channel: Channel, *, cell: type[Cell], hidden: int, embedding: int
+        self,
+        features: int,
+        channel: Channel,
+        *,
+        cell: type[Cell],
+        hidden: int,
+        embedding: int,
+        published: bool = False,
     ) -> None:
         super().__init__()
+        self.channel, self.published = channel, published
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
         self.cell = cell(embedding, hidden)
         self.look = Affine(features, hidden)
 
     def read(self, message: Tensor) -> Tensor:
         embedded = (message.flatten(-3, -2) @ self.embedding).unflatten(-2, message.shape[-3:-1])
+        if self.published:
+            heard = self.channel.heard(self.channel.carried(1 - message[..., END]))
+            last = heard - pad(heard[..., 1:], (0, 1))
+            return (torch.stack(self.cell.outputs(embedded), -2) * last[..., None]).sum(-2)
         # The sum gives early symbols as short a path to the loss as late ones.
         return COSINE_SCALE * normalize(self.cell.summed_outputs(embedded), dim=-1)
 
     def see(self, features: Tensor) -> Tensor:
-        return normalize(self.look(features), dim=-1)
+        keys: Tensor = self.look(features)
+        return keys.tanh() if self.published else normalize(keys, dim=-1)

@@ -1,7 +1,7 @@
 """Senders: features to a message."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,41 +24,72 @@ def greedy(logits: Tensor) -> Tensor:
     return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
 
 
+def unit_vector(logits: Tensor) -> Tensor:
+    """What a continuous channel carries. It is as long as a one-hot symbol."""
+    vector: Tensor = standardise(logits) / logits.shape[-1] ** 0.5
+    return vector
+
+
 class Sender(nn.Module, ABC):
     """Built as `Kind(features, channel, **options)`, where `features` is how many it sees of an image.
 
     It produces all L positions, and leaves how each symbol is picked to `choose`. The channel erases
     whatever follows the end of the message.
+
+    One that `reads_concepts` is also given `concepts=K`, and z' follows the features as K more columns.
     """
+
+    reads_concepts = False
 
     @abstractmethod
     def forward(self, features: Tensor, choose: Choose) -> Utterance: ...
 
 
 class RecurrentSender(Sender):
-    """Every state of an LSTM or GRU starts as a linear map of the features."""
+    """Every state of an LSTM or GRU starts as a linear map of the features.
+
+    As `published`, only the output does, the first input is learned, and the logits are a plain linear map.
+    """
 
     stackable = True
 
     def __init__(
-        self, features: int, channel: Channel, *, cell: type[Cell], hidden: int, embedding: int
+        self,
+        features: int,
+        channel: Channel,
+        *,
+        cell: type[Cell],
+        hidden: int,
+        embedding: int,
+        published: bool = False,
     ) -> None:
         super().__init__()
-        self.length = channel.max_length
+        self.length, self.published = channel.max_length, published
         self.cell = cell(embedding, hidden)
-        self.start = Affine(features, self.cell.states * hidden)
+        self.start = Affine(features, (1 if published else self.cell.states) * hidden)
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
         self.speak = Affine(hidden, channel.vocab_size)
+        self.opening = nn.Parameter(0.01 * torch.randn(1, embedding)) if published else None
 
     def forward(self, features: Tensor, choose: Choose) -> Utterance:
-        state = self.start(features).chunk(self.cell.states, -1)
+        return self.unroll(features, choose)
+
+    def unroll(self, features: Tensor, choose: Choose, weights: Sequence[Tensor] = ()) -> Utterance:
+        """`weights`, if given, multiply the logits of each position."""
+        state = self.start(features).split(self.cell.hidden, -1)
+        state += (torch.zeros_like(state[0]),) * (self.cell.states - len(state))
         previous = state[0].new_zeros(*state[0].shape[:-1], self.embedding.shape[-1])
+        if self.opening is not None:
+            previous = previous + self.opening
         symbols: list[Tensor] = []
         logits = []
         for position in range(self.length):
             if position:
                 previous = symbols[-1] @ self.embedding
             state = self.cell(previous, state)
-            logits.append(LOGIT_SCALE * self.speak(standardise(state[0])))
+            plain = (
+                self.speak(state[0]) if self.published else LOGIT_SCALE * self.speak(standardise(state[0]))
+            )
+            logits.append(plain * weights[position] if weights else plain)
             symbols.append(choose(logits[-1]))
         return Utterance(torch.stack(symbols, -2), torch.stack(logits, -2))

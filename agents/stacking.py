@@ -60,6 +60,8 @@ class Stack(Generic[M]):
         """After a backward pass, clip each member's gradient to norm `most`. Returns the norms before."""
         count = len(self.members)
         used = {place: weight.grad for place, weight in enumerate(self.weights) if weight.grad is not None}
+        if not used:
+            return torch.zeros(0)
         rows = [gradient.view(count, -1) for gradient in used.values()]
         norms: Tensor = vector_norm(torch.stack([vector_norm(row, dim=1) for row in rows]), dim=0)
         factors = (most / norms[:, None]).clamp(max=1)

@@ -6,13 +6,27 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal, get_args
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 # Raise this when a change to the code alters what an entry would hold.
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 CHECKSUMS = "checksums.json"
+Kind = Literal[
+    "images",
+    "backbones",
+    "pixels",
+    "activations",
+    "pooled",
+    "encoders",
+    "encodings",
+    "arrays",
+    "scalings",
+    "tables",
+]
+KINDS = get_args(Kind)
 
 
 def hash_of(*parts: object) -> str:
@@ -29,7 +43,7 @@ def cache_root() -> Path:
     return Path(os.environ.get("REFPOP_CACHE") or user_cache_path("refpop")).expanduser()
 
 
-def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
     """The folder for `key`, which `build` fills unless an intact one is there.
 
     Processes that want the same entry take turns, so it is built once.
@@ -42,11 +56,39 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         if not (record.is_file() and record.read_bytes() == _checksums(entry)):
             shutil.rmtree(entry, ignore_errors=True)
             entry.mkdir()
-            build(entry)
+            try:
+                build(entry)
+            except BaseException:
+                # On a full disk, what was written so far is the room that the user needs.
+                shutil.rmtree(entry, ignore_errors=True)
+                raise
             record.write_bytes(_checksums(entry))
     return entry
 
 
+def cache_sizes() -> dict[str, int]:
+    """Bytes by kind of entry."""
+    return {kind: sum(map(_size, cache_root().glob(f"{kind}/*/*"))) for kind in KINDS}
+
+
+def clear_cache() -> None:
+    """Remove our entries, and nothing else that may be in that folder."""
+    for kind in KINDS:
+        for lock in list(cache_root().glob(f"{kind}/{'[0-9a-f]' * 32}.lock")):
+            lock.unlink(missing_ok=True)
+        for entry in list(cache_root().glob(f"{kind}/{'[0-9a-f]' * 32}")):
+            shutil.rmtree(entry)
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:  # another run is rebuilding it
+        return 0
+
+
 def _checksums(entry: Path) -> bytes:
-    files = sorted(path for path in entry.iterdir() if path.name != CHECKSUMS)
+    files = sorted(
+        path for path in entry.iterdir() if path.name != CHECKSUMS and not path.name.startswith(".")
+    )
     return json.dumps({path.name: hash_file(path) for path in files}).encode()

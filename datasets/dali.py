@@ -1,7 +1,6 @@
 """Decoding, resizing and augmentation by NVIDIA DALI, on a GPU or on the CPU."""
 
 import io
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, types
 from PIL import Image
 
+from refpop.datasets.cores import cores
 from refpop.datasets.decoding import Photograph, decode
 
 WHOLE_IMAGE = (0, 0, 2**30, 2**30)
@@ -17,7 +17,7 @@ WHOLE_IMAGE = (0, 0, 2**30, 2**30)
 
 class DaliRenderer:
     def __init__(self, size: int, fill: tuple[int, int, int], batch_size: int, gpu: int | None) -> None:
-        self._pipeline = Pipeline(batch_size, os.cpu_count(), gpu, prefetch_queue_depth=1)
+        self._pipeline = Pipeline(batch_size, cores(), gpu, prefetch_queue_depth=1)
         with self._pipeline:
             files, starts, ends, warps = (
                 fn.external_source(name=name) for name in ("files", "starts", "ends", "warps")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from refpop.datasets.cache import hash_of
 
 Indices = NDArray[np.int64]
 SPLITS = ("train", "val", "test")
+UNLABELLED = "(unlabelled)"
 
 
 class Picture(Protocol):
@@ -48,13 +49,46 @@ class ImageSet:
     attribute_names: Sequence[str] = ()
     skipped_files: Mapping[str, str] = field(default_factory=dict)  # name -> why it is unreadable
     duplicate_files: Mapping[str, str] = field(default_factory=dict)  # name -> the copy that was kept
+    labelled: bool = True  # if not, all are of one class
+    arrays: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # features in place of pixels
+
+    @classmethod
+    def unsorted(cls, pictures: Sequence[Picture]) -> "ImageSet":
+        """Images to look at, with no classes and none to train on."""
+        none, everything = np.arange(0), np.arange(len(pictures))
+        splits = {"train": none, "val": none, "test": everything}
+        return cls(pictures, 0 * everything, [UNLABELLED], splits, none, labelled=False)
 
     def __len__(self) -> int:
         return len(self.pictures)
 
+    def for_testing(self, chosen: Indices) -> "ImageSet":
+        """Just these images, all in the test split."""
+        return replace(
+            self.unsorted([self.pictures[image] for image in chosen]),
+            labels=self.labels[chosen],
+            class_names=self.class_names,
+            drawn=self.drawn,
+            labelled=self.labelled,
+            arrays={name: array[chosen] for name, array in self.arrays.items()},
+        )
+
     @cached_property
     def training_classes(self) -> Indices:
         return np.unique(self.labels[self.splits["train"]])
+
+    @cached_property
+    def factors(self) -> Indices | None:
+        """[N, F]: of each group of attributes, named like `group: value`, the one that an image has most."""
+        if self.attributes is None:
+            return None
+        groups = np.array([name.partition(":")[0] for name in self.attribute_names])
+        return np.stack([self.attributes[:, groups == group].argmax(1) for group in dict.fromkeys(groups)], 1)
+
+    @cached_property
+    def pixel_fingerprint(self) -> str:
+        """A hash of the pixels, and of which are trained on."""
+        return hash_of([picture.digest for picture in self.pictures], self.splits["train"].tolist())
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,11 +1,13 @@
 """Recognise how a folder of images is laid out, and list what is in it."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from refpop.datasets.decoding import IMAGE_SUFFIXES, Box
 from refpop.datasets.errors import InputError
+from refpop.datasets.imageset import UNLABELLED
 from refpop.datasets.tables import read_columns, read_index, read_lines
 
 SPLIT_SPELLINGS = {
@@ -17,6 +19,14 @@ SPLIT_SPELLINGS = {
     "test": "test",
     "testing": "test",
 }
+LITTER = frozenset(
+    {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+)
+OUR_FILES = ("run.json", "study.json", "evaluation.json", "newcomer.json")
+# Pictures that users should be told about, where other files are just passed over.
+UNREAD_SUFFIXES = frozenset(
+    {".arw", ".avif", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".jfif", ".jxl", ".nef", ".pgm", ".ppm"}
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Entry:
     label: str
     split: str | None = None
     box: Box | None = None
+    fault: str = ""  # why it is left out unread
 
 
 def list_images(root: Path) -> list[Entry]:
@@ -40,7 +51,7 @@ def list_images(root: Path) -> list[Entry]:
         return _list_csv(root)
     entries = _list_folders(root)
     if not entries:
-        raise InputError(f"data: found no class folders with images in '{root}'; use one folder per class")
+        raise InputError(f"data: found no images in '{root}'; give a folder of JPEG, PNG or similar files")
     return entries
 
 
@@ -59,23 +70,45 @@ def _folder_with(root: Path, unpacked: str, *names: str) -> Path | None:
 
 def _children(folder: Path) -> list[Path]:
     """What a folder holds, less the litter of operating systems and editors."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(path for path in folder.iterdir() if not (path.name.startswith(".") or path.name in LITTER))
 
 
 def _images_below(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     real = folder.resolve()
-    if real in ancestors:  # a symlink that loops
+    # A symlink may loop, and our own runs have pictures in them.
+    if real in ancestors or any((folder / name).is_file() for name in OUR_FILES):
         return
     for path in _children(folder):
         if path.is_dir():
             yield from _images_below(path, ancestors | {real})
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
+        elif _is_picture(path):
             yield path
 
 
-def _list_classes(folder: Path, split: str | None) -> list[Entry]:
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES | UNREAD_SUFFIXES and not path.is_dir()
+
+
+def _entry(path: Path, label: str, split: str | None) -> Entry:
+    unread = path.suffix.lower() in UNREAD_SUFFIXES
+    return Entry(
+        path, label, split, fault=f"{path.suffix} files are not read; save it as JPEG" if unread else ""
+    )
+
+
+def _in_class_folders(folder: Path, split: str | None) -> list[Entry]:
     classes = [path for path in _children(folder) if path.is_dir()]
-    return [Entry(path, label.name, split) for label in classes for path in _images_below(label)]
+    return [_entry(path, label.name, split) for label in classes for path in _images_below(label)]
+
+
+def _loose(folder: Path) -> list[Entry]:
+    fault = "it is in no class folder"
+    return [Entry(path, "", fault=fault) for path in _children(folder) if _is_picture(path)]
+
+
+def _list_classes(folder: Path, split: str | None) -> list[Entry]:
+    listed = _in_class_folders(folder, split)
+    return listed and listed + _loose(folder)
 
 
 def _list_folders(root: Path) -> list[Entry]:
@@ -83,6 +116,12 @@ def _list_folders(root: Path) -> list[Entry]:
     splits = {folder: SPLIT_SPELLINGS.get(folder.name.lower()) for folder in folders}
     # `train` is also a fine name for a class, so it is a split only if it holds class folders.
     if not any(split == "train" and _list_classes(folder, split) for folder, split in splits.items()):
+        if len(folders) == 1 and not _loose(root) and not folders[0].is_symlink():  # as archives unpack
+            return list_images(folders[0])
+        if len(folders) < 2:
+            return [_entry(path, UNLABELLED, None) for path in _images_below(root)]
+        if all(splits.values()):
+            return [_entry(path, UNLABELLED, splits[f]) for f in folders for path in _images_below(f)]
         return _list_classes(root, None)
     entries = []
     for folder, split in splits.items():
@@ -94,7 +133,23 @@ def _list_folders(root: Path) -> list[Entry]:
         if not listed:
             raise InputError(f"data: '{folder}' has images but no class folders; sort them by class")
         entries += listed
-    return entries
+    return _spelt_alike(entries) + _loose(root)
+
+
+def _spelt_alike(entries: list[Entry]) -> list[Entry]:
+    """`test/Cat` is the class `train/cat`, and not one that training never saw."""
+
+    def plain(label: str) -> str:
+        return unicodedata.normalize("NFC", label).casefold().strip()
+
+    trained = {entry.label for entry in entries if entry.split == "train"}
+    spelling = {plain(label): label for label in sorted(trained)}
+    return [
+        entry
+        if entry.label in trained
+        else replace(entry, label=spelling.get(plain(entry.label), entry.label))
+        for entry in entries
+    ]
 
 
 def _list_cub(root: Path) -> list[Entry]:

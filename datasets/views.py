@@ -1,7 +1,7 @@
 """Views: every image as it is, then augmented copies of the training images."""
 
+import itertools
 import math
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from refpop.datasets.cores import cores
 from refpop.datasets.imageset import ImageSet, Indices
 from refpop.datasets.seeds import derive_rng
 from refpop.datasets.sight import Pixels, limit_sight
@@ -45,7 +46,7 @@ class Views:
 
     @property
     def key(self) -> object:
-        key = self.images.fingerprint, self.per_image, *self.sight
+        key = self.images.pixel_fingerprint, self.per_image, *self.sight
         return key if self.decoder == "pillow" else (*key, self.decoder, self.gpu is None)
 
     @cached_property
@@ -90,12 +91,18 @@ class Views:
                 photographs: Any = [self.images.pictures[image] for image in self.image_of_row[rows]]
                 yield render(photographs, [self.warp(row, size) for row in rows])
             return
-        with ThreadPoolExecutor(1 if self.images.drawn else os.cpu_count()) as threads:
+        with ThreadPoolExecutor(1 if self.images.drawn else cores()) as threads:
             for rows in batches:
-                yield np.stack(list(threads.map(lambda row: self._render(row, size), rows)))
+                # An image's augmented rows lie together, and a large file takes long to decode.
+                groups = [list(group) for _, group in itertools.groupby(rows, self.image_of_row.__getitem__)]
+                rendered = threads.map(lambda group: self._render(group, size), groups)
+                yield np.stack([pixels for group in rendered for pixels in group])
 
-    def _render(self, row: int, size: int) -> Pixels:
-        image = self.images.pictures[self.image_of_row[row]].open(size)
+    def _render(self, rows: list[int], size: int) -> list[Pixels]:
+        image = self.images.pictures[self.image_of_row[rows[0]]].open(size)
+        return [self._view(image, row, size) for row in rows]
+
+    def _view(self, image: Image.Image, row: int, size: int) -> Pixels:
         if row >= len(self.images):
             warp = self.warp(row, size).ravel()[:8].tolist()
             image = image.transform(

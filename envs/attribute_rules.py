@@ -53,6 +53,12 @@ class Episodes:
     guess: Indices  # [T, B] the position that it would guess
 
 
+def pool_of(images: ImageSet, split: str) -> Indices:
+    if (size := len(images.splits[split])) < 2:
+        raise InputError(f"data: a game needs 2 images, and the {split} split has {size}; add more")
+    return images.splits[split]
+
+
 class AttributeGame:
     """One split's images, and listeners drawn for that split alone from the given clusters."""
 
@@ -67,11 +73,7 @@ class AttributeGame:
         seed: int,
     ) -> None:
         """Both tables of scores are [N, A]."""
-        self.images, self.pool, self.hard = images, images.splits[split], hard
-        if len(self.pool) < 2:
-            raise InputError(
-                f"data: a game needs 2 images, and the {split} split has {len(self.pool)}; add more"
-            )
+        self.images, self.pool, self.hard = images, pool_of(images, split), hard
         self.speaker_scores, self.listener_scores = speaker_scores, listener_scores
         self.attributes = hard.shape[1]
         self.cluster = np.repeat(np.arange(len(hard)), per_cluster)

@@ -19,16 +19,27 @@ class Channel:
     """A message is `max_length` symbols from 0 to `vocab_size - 1`.
 
     With `variable_length`, symbol 0 ends the message, and what follows it is erased to 0. Otherwise 0 is a
-    symbol like any other.
+    symbol like any other. With chance `noise`, a word is replaced by a uniformly drawn one; the end is safe.
+
+    A `continuous` channel carries a vector of `vocab_size` real numbers in place of each symbol.
     """
 
     vocab_size: int
     max_length: int
     variable_length: bool = True
+    noise: float = 0.0
+    continuous: bool = False
 
     def __post_init__(self) -> None:
         if self.vocab_size < 2 or self.max_length < 1:
             raise InputError(f"vocab_size must be 2 or more and max_length 1 or more, not {self}")
+        if not 0 <= self.noise <= 1:
+            raise InputError(f"noise must be from 0 to 1, not {self.noise}")
+
+    @property
+    def end(self) -> int | None:
+        """The symbol that ends a message, if any does."""
+        return END if self.variable_length else None
 
     @property
     def capacity(self) -> int:
@@ -51,6 +62,25 @@ class Channel:
         received: Symbols = symbols * self.carried(symbols != END)
         return received
 
+    def corrupt(self, received: Tensor, generator: torch.Generator) -> Tensor:
+        """Add the noise to transmitted symbols [..., L], or to one-hot ones [..., L, V]."""
+        if not self.noise:
+            return received
+        one_hot = received.is_floating_point()
+        symbols = received.argmax(-1) if one_hot else received
+        where: dict[str, Any] = {"size": symbols.shape, "generator": generator, "device": generator.device}
+        hit = (torch.rand(**where) < self.noise).to(symbols.device) & self.carried(symbols != END).bool()
+        drawn = torch.randint(int(self.variable_length), self.vocab_size, **where).to(symbols.device)
+        if one_hot:
+            return torch.where(hit[..., None], self.as_vectors(drawn).to(received.dtype), received)
+        return torch.where(hit, drawn, received)
+
+    def as_vectors(self, messages: Tensor) -> Tensor:
+        """[..., L, V], as receivers take them."""
+        if messages.is_floating_point():
+            return messages
+        return (messages[..., None] == torch.arange(self.vocab_size, device=messages.device)).float()
+
     def lengths(self, symbols: Symbols) -> Symbols:
         lengths: Symbols = self.carried(symbols != END).sum(-1)
         return lengths
@@ -71,4 +101,6 @@ class Channel:
 
     def spell(self, symbols: Symbols) -> str:
         """One message as text."""
+        if symbols.ndim > 1:
+            return "(real numbers)"
         return " ".join(map(str, symbols[: int(self.lengths(symbols))].tolist())) or "(empty)"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import SPLITS, ImageSet, Indices
 from refpop.datasets.loading import load_images
+from refpop.datasets.seeds import derive_seed
 from refpop.envs.channel import Channel
 from refpop.envs.observations import Observed, make_sight
 from refpop.envs.partners import Partner
@@ -40,6 +40,7 @@ class ReferentialGame:
         vocab_size: symbols, end-of-message included.
         max_length: symbols in a message.
         variable_length: whether symbol 0 ends a message.
+        noise: the chance that a word reaches the receiver as a uniformly drawn one.
         observations: `pixels`, `attributes`, a table with a row for each image, or a function from the
             `ImageSet` to such a table; or one of these for each of `{"sender": ..., "receiver": ...}`.
             By default attributes where the images have them, and otherwise pixels.
@@ -56,12 +57,13 @@ class ReferentialGame:
         vocab_size: int = 10,
         max_length: int = 3,
         variable_length: bool = True,
+        noise: float = 0.0,
         observations: Observed | Mapping[str, Observed] = None,
         image_size: int = 48,
     ) -> None:
         if split not in SPLITS:
             raise InputError(f"split: '{split}' is unknown; {suggest(split, SPLITS)}")
-        self.channel = Channel(vocab_size, max_length, variable_length)
+        self.channel = Channel(vocab_size, max_length, variable_length, noise)
         self.images = images = data if isinstance(data, ImageSet) else load_images(data)
         self.dealer = Dealer(images.splits[split], images.labels, distractors, sampling, split=split)
         self.candidates, self.image_size = distractors + 1, image_size
@@ -71,15 +73,15 @@ class ReferentialGame:
             self.sights = {role: make_sight(observations.get(role), images, image_size) for role in ROLES}
         else:
             self.sights = dict.fromkeys(ROLES, make_sight(observations, images, image_size))
-        self._generator = torch.Generator()
-        self._generator.seed()
-        self._forget_block()
+        self._generator, self._static = torch.Generator(), torch.Generator()
+        self.seed(self._generator.seed())
 
     def seat(self, partner: Partner, role: str) -> None:
         """Check that a partner can play this role, and give the role the partner's own sight."""
         if partner.role not in (None, role):
             raise InputError(f"partner: this is a {partner.role}, and a {role} is needed here")
-        for key, value in asdict(self.channel).items():
+        for key in ("vocab_size", "max_length", "variable_length"):
+            value = getattr(self.channel, key)
             if (known := partner.settings.get(key, value)) != value:
                 raise InputError(f"{key}: the partner was trained with {known}, and this game has {value}")
         if partner.observations is not None:
@@ -87,9 +89,7 @@ class ReferentialGame:
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(int(seed) % 2**64)
-        self._forget_block()
-
-    def _forget_block(self) -> None:
+        self._static.manual_seed(derive_seed(int(seed), "noise"))
         self._candidates, self._targets = np.empty((0, self.candidates), np.int64), np.empty(0, np.int64)
         self._used = 0
 
@@ -126,7 +126,10 @@ class ReferentialGame:
     def messages(self, action: Any, *batch: int) -> Indices:
         """A sender's action, checked, as the receiver gets it."""
         shape = (*batch, self.channel.max_length)
-        return self.channel.transmit(checked(action, shape, self.channel.vocab_size, "a message"))
+        sent = self.channel.transmit(checked(action, shape, self.channel.vocab_size, "a message"))
+        return (
+            self.channel.corrupt(torch.from_numpy(sent), self._static).numpy() if self.channel.noise else sent
+        )
 
     def choices(self, action: Any, *batch: int) -> Indices:
         """A receiver's action, checked."""

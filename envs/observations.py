@@ -43,7 +43,9 @@ class PixelSight(Sight):
 
 
 def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
-    if observed is None:
+    if observed is None and images.arrays:
+        observed = next(iter(images.arrays.values()))
+    elif observed is None:
         observed = "pixels" if images.attributes is None else "attributes"
     if isinstance(observed, str):
         if observed == "pixels":

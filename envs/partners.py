@@ -53,10 +53,7 @@ def scripted_code(images: ImageSet, channel: Channel) -> Indices:
 
     Each value is a number written with the symbols from 1 up. What does not fit in the message is dropped.
     """
-    factors = [images.labels]
-    if images.attributes is not None:
-        groups = np.array([name.partition(":")[0] for name in images.attribute_names])
-        factors = [images.attributes[:, groups == group].argmax(1) for group in dict.fromkeys(groups)]
+    factors = [images.labels] if images.factors is None else images.factors.T
     base, digits = channel.vocab_size - 1, []
     for values in factors:
         for _ in range(channel.max_length):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from refpop.agents.agent import Agent, Player
 from refpop.agents.listener_model import ListenerModel
@@ -13,7 +12,7 @@ from refpop.envs.rules import Deal, wins
 
 @torch.no_grad()
 def get_acquainted(
-    sender: Agent, model: ListenerModel, receiver: Player, rounds: Sequence[Deal]
+    sender: Agent, model: ListenerModel, receiver: Player, rounds: Sequence[Deal], seed: int
 ) -> list[Tensor]:
     """The embeddings [episodes, E] after 0, 1, 2... games. Each round holds one game of every episode."""
     episodes = len(rounds[0].target)
@@ -22,14 +21,12 @@ def get_acquainted(
         return [told.expand(episodes, -1)] * (len(rounds) + 1)
     embeddings, read = [model.stranger(episodes)], []
     each = torch.arange(episodes, device=sender.table.device)
+    static = torch.Generator().manual_seed(seed)
     for deal in rounds:
         target = sender.table[deal.target_image]
         message = sender.describe(target, embeddings[-1])
-        (choice,) = receiver.pointer(deal)(message, each[None])
-        said, chosen = (
-            one_hot(message, sender.channel.vocab_size).float(),
-            sender.table[deal.candidates[each, choice]],
-        )
+        (choice,) = receiver.pointer(deal)(sender.channel.corrupt(message, static), each[None])
+        said, chosen = sender.channel.as_vectors(message), sender.table[deal.candidates[each, choice]]
         read.append(model.read(model.note(target, said, wins(choice, deal.target).float(), chosen)))
         embeddings.append(model.embed(torch.stack(read).sum(0), len(read)))
     return embeddings

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent, Player
+from refpop.datasets.imageset import Indices
 from refpop.datasets.progress import Track, silent
 from refpop.datasets.seeds import derive_seed
+from refpop.envs.channel import Channel
 from refpop.envs.rules import Deal, Dealer, wins
 from refpop.populations.acquaintance import get_acquainted
 from refpop.populations.pairing import Pair
@@ -61,10 +63,17 @@ class Exam:
     """
 
     def __init__(
-        self, dealer: Dealer, games: int, practice_games: int, seed: int, device: torch.device
+        self,
+        dealer: Dealer,
+        channel: Channel,
+        games: int,
+        practice_games: int,
+        seed: int,
+        device: torch.device,
     ) -> None:
         """`dealer` is on the CPU, so that the games do not depend on the device either."""
         self._dealer, self._practice_games, self._device = dealer, practice_games, device
+        self._channel, self._noise_seed = channel, derive_seed(seed, "noise")
         self._generator = torch.Generator().manual_seed(derive_seed(seed, "exam"))
         self.deal = self._deal(games)
         self._shuffle = torch.randperm(games, generator=self._generator).to(device)
@@ -76,7 +85,7 @@ class Exam:
         @cache
         def said_to_all(sender: int) -> Said:
             distinct, of_target = _distinct(players[sender].describe_images(self._targets))
-            return Said(distinct, of_target[self._target_of_game])
+            return self._received(Said(distinct, of_target[self._target_of_game]))
 
         partners: dict[int, list[int]] = {}
         for sender, receiver in pairs:
@@ -87,7 +96,10 @@ class Exam:
                 speaker = players[sender]
                 if isinstance(speaker, Agent) and (model := speaker.listener_model):
                     said = self._said(
-                        speaker, get_acquainted(speaker, model, players[receiver], self._practice)[-1]
+                        speaker,
+                        get_acquainted(speaker, model, players[receiver], self._practice, self._noise_seed)[
+                            -1
+                        ],
                     )
                 else:
                     said = said_to_all(sender)
@@ -103,12 +115,28 @@ class Exam:
             scores.shuffled[played.pair] = self._share_won(played.misled)
         return scores
 
+    def blank_accuracy(self, receiver: Player) -> float:
+        """When every message is all zeros."""
+        blank = torch.zeros(1, self._channel.max_length, dtype=torch.long, device=self._device)
+        return self._share_won(receiver.pointer(self.deal)(blank, 0 * self.deal.target[None])[0])
+
+    def class_naming_accuracy(self, labels: Indices) -> float:
+        """For a receiver that is told the target's class without fail, and guesses within it."""
+        shown, wanted = (
+            labels[self.deal.candidates.cpu().numpy()],
+            labels[self.deal.target_image.cpu().numpy()],
+        )
+        return float((1 / (shown == wanted[:, None]).sum(1)).mean())
+
     def adaptation(self, sender: Agent, receivers: Sequence[Player]) -> Adaptation:
         """Mean accuracy as practice goes on, and when each receiver is addressed as the next one."""
         model = sender.listener_model
         if model is None:
             raise ValueError(f"agent '{sender.name}' has no listener model")
-        histories = [get_acquainted(sender, model, receiver, self._practice) for receiver in receivers]
+        histories = [
+            get_acquainted(sender, model, receiver, self._practice, self._noise_seed)
+            for receiver in receivers
+        ]
         pointers = [receiver.pointer(self.deal) for receiver in receivers]
 
         def accuracy(games: int, shift: int = 0) -> float:
@@ -129,7 +157,14 @@ class Exam:
     def _said(self, sender: Agent, embeddings: Tensor) -> Said:
         episode = torch.arange(len(self.deal.target), device=self._device) % len(embeddings)
         messages = sender.describe_images(self.deal.target_image, embeddings[episode])
-        return _distinct(messages)
+        return self._received(_distinct(messages))
+
+    def _received(self, said: Said) -> Said:
+        """Every pair meets the same noise."""
+        if not self._channel.noise:
+            return said
+        static = torch.Generator().manual_seed(self._noise_seed)
+        return _distinct(self._channel.corrupt(said.distinct[said.of_game], static))
 
     def _share_won(self, choices: Tensor) -> float:
         return int(wins(choices, self.deal.target).sum()) / len(choices)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refpop.datasets.seeds import derive_rng
-from refpop.populations.evaluation import Exam, all_pairs
+from refpop.populations.evaluation import Exam
 from refpop.populations.pairing import Pair
 from refpop.populations.training import Trainer
 
@@ -25,9 +25,6 @@ class Stepped:
 
 def train(trainer: Trainer, exam: Exam, start: int, log_every: int, validate_every: int) -> Iterator[Stepped]:
     steps, batch_size = trainer.schedule.steps, trainer.schedule.batch_size
-    pairs = [pair for pair in all_pairs(trainer.agents) if pair not in trainer.schedule.held_out]
-    sample = derive_rng(trainer.seed, "validation pairs").permutation(len(pairs))[:MAX_VALIDATION_PAIRS]
-    pairs = [pairs[index] for index in sorted(sample)]
     for step in range(start, steps):
         done = step + 1
         validating = done % validate_every == 0 or done == steps
@@ -37,5 +34,15 @@ def train(trainer: Trainer, exam: Exam, start: int, log_every: int, validate_eve
         games_per_second = len(readings) * batch_size / (time.perf_counter() - began)
         if logging:
             trainer.check_finite()
-        validation = exam.score(trainer.agents, pairs).accuracy if validating else {}
+        validation = (
+            exam.score(trainer.agents, _validation_pairs(trainer, step)).accuracy if validating else {}
+        )
         yield Stepped(done, readings, games_per_second, validation)
+
+
+def _validation_pairs(trainer: Trainer, step: int) -> list[Pair]:
+    """Only pairs that train together, so that those who never meet play no part in choosing a checkpoint."""
+    schedule = trainer.schedule
+    pairs = schedule.among_present(schedule.partners, step)
+    sample = derive_rng(schedule.seed, "validation pairs").permutation(len(pairs))[:MAX_VALIDATION_PAIRS]
+    return [pairs[index] for index in sorted(sample)]

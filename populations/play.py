@@ -37,8 +37,8 @@ class Round:
     """What happened in B games for each of P pairs."""
 
     deal: Deal
-    rows: Tensor  # [P, M]: the table rows that showed the pools
-    message: Tensor  # one-hot as received, [P, B, L, V]
+    rows: Tensor  # [P, M]: the table rows that showed the pools to the senders
+    message: Tensor  # one-hot, before any noise, [P, B, L, V]
     logits: Tensor  # [P, B, L, V]
     carried: Tensor  # [P, B, L]
     scores: Tensor  # [P, B, C]
@@ -78,9 +78,15 @@ class Referee:
     practice_games: int = 10
 
     def play(
-        self, matches: Sequence[Match], deal: Deal, rows: Tensor, generator: torch.Generator, progress: float
+        self,
+        matches: Sequence[Match],
+        deal: Deal,
+        rows: Tensor,
+        receiver_rows: Tensor,
+        generator: torch.Generator,
+        progress: float,
     ) -> Round:
-        """`rows` [P, M] are the table rows that show the deal's pools."""
+        """`rows` and `receiver_rows` [P, M] are the table rows that show the deal's pools to each side."""
         target_slot = deal.target_slot
         target_rows = rows.gather(-1, target_slot)
         speakers = stacks_of([match.speaker for match in matches])
@@ -95,13 +101,16 @@ class Referee:
             choose = partial(stack.module.learner.sample, generator=generator, progress=progress)
             utterances.append(stack.module.sender(features, choose))
         message, carried = self.channel.transmit_one_hot(_merge(speakers, [u.symbols for u in utterances]))
+        received = self.channel.corrupt(message, generator)
 
         receivers = stacks_of([match.receiver for match in matches])
         ratings = []
         for places, listeners in receivers:
-            features = self._look_up([(matches[i].receiver_table, rows[i]) for i in places], generator)
+            features = self._look_up(
+                [(matches[i].receiver_table, receiver_rows[i]) for i in places], generator
+            )
             ratings.append(
-                listeners.module(listeners.enter(_select(message, places)), listeners.enter(features))
+                listeners.module(listeners.enter(_select(received, places)), listeners.enter(features))
             )
         pool_scores = _merge(receivers, ratings).float()
         scores = pool_scores.gather(-1, deal.slots)

@@ -1,22 +1,24 @@
 """The training step: pair, deal, play, learn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent
-from refpop.agents.hardware import Hardware
+from refpop.agents.hardware import Hardware, initialising
 from refpop.agents.stacking import Trainee
 from refpop.datasets.errors import InputError
-from refpop.datasets.seeds import derive_seed
+from refpop.datasets.seeds import derive_rng, derive_seed
 from refpop.envs.rules import Dealer
-from refpop.populations.pairing import Pair, Pairing
+from refpop.populations.generations import renew
+from refpop.populations.pairing import Pair
 from refpop.populations.play import Match, Referee, Round
+from refpop.populations.schedule import Schedule
 
-MAX_GRADIENT_NORM = 1.0
 PRACTICE_WAVES, GAMES_PER_WAVE = 2, 32
 # Pairs are played a chunk at a time, so memory does not grow with the population.
 PAIRS_PER_CHUNK = {"cpu": 16}
@@ -24,16 +26,15 @@ PAIRS_PER_CHUNK_ELSEWHERE = 64
 
 
 @dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch_size: int
-    pairing: Pairing
-    weight_decay: float
-    held_out: frozenset[Pair] = frozenset()
+class Regimen:
+    """What the games are about, and how weights follow their gradients."""
 
-    def rate_factor(self, step: int) -> float:
-        """Learning rates hold for half of training, then fall linearly to zero."""
-        return min(1, 2 * (1 - step / self.steps))
+    dealer: Dealer
+    rows_of_image: Tensor  # [N, views]: the table rows that show each image
+    training_rows: Tensor
+    different_views: bool
+    weight_decay: float
+    max_gradient_norm: float
 
 
 class Trainer:
@@ -42,17 +43,15 @@ class Trainer:
     def __init__(
         self,
         agents: Sequence[Agent],
-        dealer: Dealer,
-        rows_of_image: Tensor,
+        regimen: Regimen,
         referee: Referee,
         schedule: Schedule,
         hardware: Hardware,
-        seed: int,
+        newborn: Callable[[Agent, int], Agent],
     ) -> None:
-        """`rows_of_image` [N, views] lists the table rows that show each image."""
-        self.agents, self.dealer, self.referee, self.schedule = agents, dealer, referee, schedule
-        self.hardware, self.seed = hardware, seed
-        self.rows_of_image = rows_of_image.to(hardware.device)
+        """`newborn` gives an agent of the same kind, with the fresh weights for a birth at some step."""
+        self.agents, self.regimen, self.referee, self.schedule = agents, regimen, referee, schedule
+        self.hardware, self.newborn = hardware, newborn
         self.speakers = {
             place: Trainee(speaker, list(speaker.children()))
             for place, agent in enumerate(agents)
@@ -68,17 +67,44 @@ class Trainer:
         for place, trainee in trainees:
             by_rate.setdefault(agents[place].learning_rate, []).extend(trainee.weights)
         groups = [{"params": weights, "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=regimen.weight_decay, fused=True)
         self._unchecked: list[tuple[int, Sequence[Trainee[Any]], Tensor]] = []
-
-    def pairs(self, step: int) -> list[Pair]:
-        pairs = self.schedule.pairing(step, list(self.speakers), list(self.receivers), self.seed)
-        return [pair for pair in pairs if pair not in self.schedule.held_out]
 
     def step(self, step: int, measure: bool = False) -> dict[Pair, dict[str, float]]:
         """Update every pair once. With `measure`, return each pair's readings."""
-        generator = self.hardware.generator(derive_seed(self.seed, "step", step))
-        pairs = sorted(self.pairs(step))
+        seed = derive_seed(self.schedule.seed, "step", step)
+        generator = self.hardware.generator(seed)
+        # Users' parts may draw on the global generator, as dropout does.
+        with initialising(derive_seed(seed, "parts")):
+            self._give_birth(step, generator)
+            readings = self._gather_gradients(step, generator, measure)
+        for agent in self.agents:
+            chance = agent.update_probability
+            if chance < 1 and derive_rng(seed, "update", agent.place).random() >= chance:
+                for role in agent.roles().values():
+                    role.zero_grad()
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * self.schedule.rate_factor(step)
+        # Whoever sat out has no gradient, so Adam leaves its weights and its moments alone.
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return readings
+
+    def _give_birth(self, step: int, generator: torch.Generator) -> None:
+        generations = self.schedule.generations
+        for birth in generations.births.get(step, ()):
+            agent = self.agents[birth.place]
+            teacher = None if birth.teacher is None else self.agents[birth.teacher]
+            newborn = partial(self.newborn, agent, step)
+            renew(agent, newborn, teacher, self.regimen.training_rows, generations.imitation_steps, generator)
+            for role in agent.roles().values():
+                for weight in role.parameters():
+                    self.optimiser.state.pop(weight, None)
+
+    def _gather_gradients(
+        self, step: int, generator: torch.Generator, measure: bool
+    ) -> dict[Pair, dict[str, float]]:
+        pairs = sorted(self.schedule.pairs(step))
         size = PAIRS_PER_CHUNK.get(self.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
         readings: dict[Pair, dict[str, float]] = {}
         for start in range(0, len(pairs), size):
@@ -86,17 +112,13 @@ class Trainer:
             played = self.play(chunk, generator, step / self.schedule.steps)
             played.loss.sum().backward()
             for stack in played.stacks:
-                self._unchecked.append((step, stack.members, stack.hand_out_gradients(MAX_GRADIENT_NORM)))
+                if len(norms := stack.hand_out_gradients(self.regimen.max_gradient_norm)):
+                    self._unchecked.append((step, stack.members, norms))
             if measure:
                 columns = {name: values.tolist() for name, values in played.readings().items()}
                 readings |= {
                     pair: {name: columns[name][i] for name in columns} for i, pair in enumerate(chunk)
                 }
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * self.schedule.rate_factor(step)
-        # Whoever sat out has no gradient, so Adam leaves its weights and its moments alone.
-        self.optimiser.step()
-        self.optimiser.zero_grad()
         return readings
 
     def play(self, pairs: Sequence[Pair], generator: torch.Generator, progress: float) -> Round:
@@ -119,20 +141,30 @@ class Trainer:
     def _match(self, sender: int, receiver: int) -> Match:
         speaker, notes = self.agents[sender], None
         if model := speaker.listener_model:
-            notes = model.told(receiver) if model.told_among else speaker.table.new_empty(0, model.note_width)
+            notes = (
+                model.told(self.agents[receiver].place)
+                if model.told_among
+                else speaker.table.new_empty(0, model.note_width)
+            )
         return Match(
-            self.speakers[sender], speaker.table, self.receivers[receiver], self.agents[receiver].table, notes
+            self.speakers[sender],
+            speaker.table,
+            self.receivers[receiver],
+            self.agents[receiver].receiver_table,
+            notes,
         )
 
     def _round(
         self, matches: Sequence[Match], games: int, generator: torch.Generator, progress: float
     ) -> Round:
-        deal = self.dealer.deal(len(matches), games, generator)
-        view = torch.randint(
-            self.rows_of_image.shape[1], deal.pool.shape, generator=generator, device=deal.pool.device
-        )
+        deal, rows = self.regimen.dealer.deal(len(matches), games, generator), self.regimen.rows_of_image
+        draw = partial(torch.randint, size=deal.pool.shape, generator=generator, device=deal.pool.device)
+        view = other_view = draw(0, rows.shape[1])
+        if self.regimen.different_views:
+            other_view = (view + draw(1, rows.shape[1])) % rows.shape[1]
         with self.hardware.autocast():
-            return self.referee.play(matches, deal, self.rows_of_image[deal.pool, view], generator, progress)
+            shown = rows[deal.pool, view], rows[deal.pool, other_view]
+            return self.referee.play(matches, deal, *shown, generator, progress)
 
     def check_finite(self) -> None:
         """Raise if a step since the last check diverged. Checking in `step` would stall a GPU."""

@@ -3,15 +3,15 @@
 import json
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
 from refpop.datasets.sight import Pixels
 from refpop.populations.pairing import Pair
-from refpop.runners.figures import heat_map
-from refpop.runners.folder import RunFolder, write_atomically
+from refpop.runners.figures import as_pixels, heat_map
+from refpop.runners.folder import RunFolder, read_history, write_atomically
 
 
 def fresh_writer(folder: RunFolder) -> SummaryWriter:
@@ -27,27 +27,32 @@ class Board:
     def __init__(self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int) -> None:
         """Forgets whatever came after `steps_done`, and shows the rest again."""
         self.names, self.chance = names, chance
-        # A crash can leave half a line after the last newline.
-        lines = folder.history.read_bytes().split(b"\n")[:-1] if folder.history.exists() else []
-        lines = [line for line in lines if json.loads(line)["step"] <= steps_done]
-        write_atomically(folder.history, b"".join(line + b"\n" for line in lines))
-        self._history = folder.history.open("ab", buffering=0)
+        records = [record for record in read_history(folder) if record["step"] <= steps_done]
+        write_atomically(folder.history, "".join(json.dumps(record) + "\n" for record in records).encode())
+        self._history = folder.history.open("ab")
         self._writer = fresh_writer(folder)
-        for line in lines:
-            self._show(json.loads(line))
+        for record in records:
+            self._show(record)
 
     def log(self, step: int, points: Mapping[str, float], validation: Mapping[Pair, float]) -> None:
         pairs = [[*pair, accuracy] for pair, accuracy in validation.items()]
         record = {"step": step, "time": time.time(), "points": points, "validation": pairs}
         self._history.write(json.dumps(record).encode() + b"\n")
+        self._history.flush()
         self._show(record)
 
     def picture(self, tag: str, pixels: Pixels, step: int) -> None:
         self._writer.add_image(tag, pixels, step, dataformats="HWC")
 
-    def cross_play(self, split: str, accuracies: Mapping[Pair, float], step: int) -> None:
+    def cross_play(
+        self, split: str, accuracies: Mapping[Pair, float], step: int, never_met: Collection[Pair] = ()
+    ) -> None:
         title = f"{split.capitalize()} accuracy at step {step}"
-        self.picture(f"cross_play/{split}", heat_map(accuracies, self.names, self.chance, title), step)
+        self.picture(
+            f"cross_play/{split}",
+            as_pixels(heat_map(accuracies, self.names, self.chance, title, never_met)),
+            step,
+        )
 
     def close(self) -> None:
         self._writer.close()

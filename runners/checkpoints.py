@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from refpop.agents.agent import Agent
-from refpop.datasets.errors import InputError
+from refpop.agents.encoders.weights import reading
 from refpop.runners.folder import write_atomically
 
 
@@ -39,16 +38,12 @@ def load_checkpoint(
 ) -> dict[str, float]:
     """Load into the agents, given by place, and the optimiser, and return the marks."""
     sections: dict[str, dict[str, Tensor]] = {"agents": {}, "marks": {}, "optimiser": {}}
-    try:
+    with reading(path):
         for name, value in load(path.read_bytes()).items():
             section, _, rest = name.partition(".")
             sections[section][rest] = value
         roles = _roles(agents)
         roles.load_state_dict({name: sections["agents"][name] for name in roles.state_dict()})
-    except (FileNotFoundError, KeyError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f"'{path}' is missing, damaged or from another run; restore it, or train again"
-        ) from error
     if optimiser:
         state: dict[int, dict[str, Tensor]] = {}
         for name, value in sections["optimiser"].items():

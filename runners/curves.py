@@ -1,8 +1,9 @@
-"""Which curves a run has. Population-wide ones sort first, so TensorBoard opens on those."""
+"""Pairs' figures gathered into results and curves. Population-wide curves sort first in TensorBoard."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from refpop.agents.agent import Agent
 from refpop.populations.loop import Stepped
@@ -14,6 +15,35 @@ def by_encoder(accuracies: Mapping[Pair, float], agents: Sequence[Agent]) -> dic
     for (sender, receiver), accuracy in accuracies.items():
         groups[agents[sender].encoder_kind, agents[receiver].encoder_kind].append(accuracy)
     return {kinds: fmean(values) for kinds, values in groups.items()}
+
+
+def describe_pairs(
+    agents: Sequence[Agent], accuracies: Mapping[Pair, float], never_met: Collection[Pair]
+) -> dict[str, Any]:
+    """A cross-play matrix as the results hold it."""
+    groups = {
+        "trained_together": {pair: value for pair, value in accuracies.items() if pair not in never_met},
+        "never_met": {pair: value for pair, value in accuracies.items() if pair in never_met},
+    }
+    by_group = {name: by_encoder(group, agents) for name, group in groups.items()}
+    return {
+        "accuracy": fmean(accuracies.values()),
+        **{f"{name}_accuracy": fmean(group.values()) if group else None for name, group in groups.items()},
+        "by_encoder": [
+            {"sender": kinds[0], "receiver": kinds[1], "accuracy": accuracy}
+            | {f"{name}_accuracy": means.get(kinds) for name, means in by_group.items()}
+            for kinds, accuracy in by_encoder(accuracies, agents).items()
+        ],
+        "pairs": [
+            {
+                "sender": agents[sender].name,
+                "receiver": agents[receiver].name,
+                "accuracy": accuracy,
+                "trained_together": (sender, receiver) not in never_met,
+            }
+            for (sender, receiver), accuracy in accuracies.items()
+        ],
+    }
 
 
 def points(event: Stepped, agents: Sequence[Agent], progress: float) -> dict[str, float]:

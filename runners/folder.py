@@ -7,13 +7,14 @@ import re
 import reprlib
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from refpop.datasets.cache import hash_file
 from refpop.datasets.errors import InputError
 from refpop.runners.config import differences, dump_config, load_config
 from refpop.runners.schema import Setting
@@ -31,10 +32,14 @@ def write_atomically(path: Path, content: bytes) -> None:
     """A crash or a full disk leaves the old file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
     partial.replace(path)
 
 
@@ -54,14 +59,43 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+@contextmanager
+def hold(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # A moment's patience, for the workers of a study that was just killed.
+        lock = FileLock(folder / ".lock").acquire(timeout=0.5)
+    except Timeout:
+        raise InputError(f"--out: another run is using '{folder}'; name a new folder") from None
+    with lock:
+        yield
+
+
+def identity(images: "ImageSet") -> str:
+    """Found clusters are no part of it, so it is known before they are."""
+    return images.fingerprint if images.labelled else images.pixel_fingerprint
+
+
 def describe_images(images: "ImageSet") -> dict[str, Any]:
-    classes = [images.class_names[label] for label in images.training_classes]
-    return {"fingerprint": images.fingerprint, "images": len(images), "training_classes": classes}
+    return {
+        "fingerprint": identity(images),
+        "images": len(images),
+        "training_classes": [images.class_names[label] for label in images.training_classes],
+        "digests": [picture.digest for picture in images.pictures],
+        "test": images.splits["test"].tolist(),
+        "clusters": None if images.labelled else images.labels.tolist(),
+    }
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    store: Path | None = None  # where runs of one study keep a single copy of the files that they share
+
+    @classmethod
+    def choose(cls, out: Path | None, stem: str, resume: bool) -> "RunFolder":
+        return cls(out.expanduser()) if out else cls.latest(stem) if resume else cls.fresh(stem)
 
     @classmethod
     def fresh(cls, stem: str) -> "RunFolder":
@@ -102,6 +136,22 @@ class RunFolder:
     def weights(self, name: str) -> Path:
         return self.path / "encoders" / f"{name}.safetensors"
 
+    def keep(self, name: str, source: Path) -> None:
+        """Copy weights in from the cache, so that the run does not need it."""
+        target = self.weights(name)
+        if self.store:
+            stored = self.store / hash_file(source)
+            self.store.mkdir(exist_ok=True)
+            with FileLock(self.store / ".lock"):
+                if not stored.exists():
+                    write_atomically(stored, source.read_bytes())
+            target.parent.mkdir(exist_ok=True)
+            # Some file systems have no links, and a resumed run has the file already.
+            with suppress(OSError):
+                target.hardlink_to(stored)
+        if not target.exists() or hash_file(target) != hash_file(source):
+            write_atomically(target, source.read_bytes())
+
     def check(self, config: Setting, resume: bool) -> None:
         """Refuse to write over anything but an earlier part of this same run."""
         if self.path.exists() and not self.path.is_dir():
@@ -120,25 +170,46 @@ class RunFolder:
             raise InputError(f"--out: '{self.path}' is not empty; {hint}name a new folder")
 
     @contextmanager
-    def claim(self, config: Setting, resume: bool, facts: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for one process. `facts` describe the images, and must not change."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"--out: another run is using '{self.path}'; name a new folder") from None
-        with lock:
+    def claim(self, config: Setting, resume: bool, images: "ImageSet") -> Iterator[None]:
+        """Hold the folder for one process. The images must be those that it was started with."""
+        with hold(self.path):
             self.check(config, resume)
-            if self.manifest.exists():
-                self.check_images(facts)
+            self.check_images(images)
             write_atomically(self.config, dump_config(config).encode())
-            write_json(self.manifest, facts)
+            if not self.manifest.exists():
+                write_json(self.manifest, describe_images(images))
             yield
 
-    def check_images(self, facts: dict[str, Any]) -> None:
-        before = read_json(self.manifest)
-        if before["fingerprint"] != facts["fingerprint"]:
-            raise InputError(
-                f"data: the images or their labels differ from those that '{self.path}' was trained on "
-                f"({before['images']} images then, {facts['images']} now); restore them, or start a new run"
-            )
+    def check_images(self, images: "ImageSet") -> None:
+        if not self.manifest.exists() or (before := read_json(self.manifest))["fingerprint"] == identity(
+            images
+        ):
+            return
+        change = f"{before['images']} images then, {len(images)} now"
+        if known := set(before.get("digests", ())):
+            new = [picture.name for picture in images.pictures if picture.digest not in known]
+            if new:
+                change += f"; {len(new)} new or edited, such as '{new[0]}'"
+            elif len(images) == len(known):
+                change = "the images are the same, but a label, an attribute or a split has changed"
+        raise InputError(
+            f"data: the images or their labels differ from those that '{self.path}' was trained on "
+            f"({change}); restore them, or start a new run"
+        )
+
+
+def read_history(folder: RunFolder) -> list[dict[str, Any]]:
+    # A crash can leave half a line after the last newline.
+    lines = folder.history.read_bytes().split(b"\n")[:-1] if folder.history.exists() else []
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError:
+        raise InputError(
+            f"'{folder.history}' is damaged; restore it, or delete it and lose its curves"
+        ) from None
+
+
+def read_curve(folder: RunFolder, tag: str) -> dict[int, float]:
+    return {
+        record["step"]: record["points"][tag] for record in read_history(folder) if tag in record["points"]
+    }

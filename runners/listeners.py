@@ -4,35 +4,35 @@ import io
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch.utils.tensorboard import SummaryWriter
 
 from refpop.agents.attribute_speakers import AttributeSpeaker, BayesSpeaker, RandomSpeaker, ReactiveSpeaker
 from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
 from refpop.agents.encoders.attribute_net import AttributeNet
-from refpop.agents.encoders.perception import FEATURES, Perception
+from refpop.agents.encoders.perception import Perception
+from refpop.agents.encoders.scaling import Feed
 from refpop.agents.encoders.trunks import Vision
+from refpop.agents.encoders.weights import as_bytes, load_weights
 from refpop.agents.hardware import Hardware, initialising
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.progress import Track
-from refpop.datasets.rows import read_rows
 from refpop.datasets.seeds import derive_seed
-from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes
+from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
 from refpop.populations.attribute_training import Course, train_speaker
-from refpop.runners.assembly import make_images, make_trunk, make_views
 from refpop.runners.board import fresh_writer
 from refpop.runners.figures import as_pixels
-from refpop.runners.folder import RunFolder, describe_images, read_json, write_atomically, write_json
+from refpop.runners.folder import RunFolder, read_json, write_atomically, write_json
 from refpop.runners.listeners_figures import chosen_attributes, reward_curves
 from refpop.runners.listeners_schema import ListenersConfig
+from refpop.runners.looking import make_images, make_trunk, make_views
 from refpop.runners.terminal import Terminal
 
 UPDATES_PER_POINT = 20
@@ -51,12 +51,13 @@ class Setup:
     perceptions: dict[str, Perception]  # of the speaker and of the listeners
 
     @classmethod
-    def of(cls, config: ListenersConfig, hardware: Hardware, track: Track) -> "Setup":
-        images, keys = with_attributes(make_images(config, track), config.data.path), config.listeners
+    def of(
+        cls, config: ListenersConfig, hardware: Hardware, track: Track, folder: RunFolder | None = None
+    ) -> "Setup":
+        images, keys = with_attributes(make_images(config, track, folder), config.data.path), config.listeners
         hard = hard_attributes(images.attribute_names, keys.by, keys.clusters, keys.hard_share, config.seed)
         for split in ("train", "test"):
-            if (size := len(images.splits[split])) < 2:
-                raise InputError(f"data: a game needs 2 images, and the {split} split has {size}; add more")
+            pool_of(images, split)
         views = make_views(config, images, hardware)
         options = {"attributes": hard.shape[1], **config.perception.model_dump(exclude={"listener_vision"})}
         perceptions: dict[str, Perception] = {}
@@ -67,12 +68,18 @@ class Setup:
             trunk = make_trunk(Vision(**config.vision_with(changes)), views, config.seed, hardware, track)
             trunk.rehearse()
             perceptions[role] = Perception(
-                role, AttributeNet, options, None, trunk, derive_seed(config.seed, role)
+                name=role,
+                views=trunk.views,
+                feed=Feed(),
+                seed=derive_seed(config.seed, role),
+                build=partial(AttributeNet, classes=len(images.training_classes), **options),
+                recipe=("attributes", options),
+                trunk=trunk,
             )
         return cls(config, images, hard, perceptions)
 
     def scores(self, role: str) -> Scores:
-        return read_rows(self.perceptions[role].encoder_folder / FEATURES, np.arange(len(self.images)))
+        return self.perceptions[role].raw(np.arange(len(self.images)))
 
     def game(self, split: str) -> AttributeGame:
         scores, config = (self.scores("speaker"), self.scores("listener")), self.config
@@ -110,10 +117,10 @@ def run_listeners(
 ) -> dict[str, Any]:
     """Train, test, and return what `results.json` holds."""
     hardware = Hardware.choose(config.device, config.precision)
-    setup = Setup.of(config, hardware, terminal.track)
+    setup = Setup.of(config, hardware, terminal.track, folder)
     images = setup.images
     terminal.introduce(images, hardware)
-    with folder.claim(config, resume, describe_images(images)):
+    with folder.claim(config, resume, images):
         if folder.results.exists():
             return read_json(folder.results)
         terminal.say(f"Writing to {folder.path}")
@@ -165,12 +172,7 @@ def _train(
     course, finished = setup.course(policy), record.exists()
     updates: Iterable[dict[str, float]]
     if finished:
-        try:
-            speaker.network.load_state_dict(load(weights.read_bytes()))
-        except (FileNotFoundError, RuntimeError, SafetensorError) as error:
-            raise InputError(
-                f"'{weights}' is missing or damaged; delete '{record}' to train it again"
-            ) from error
+        load_weights(speaker.network, weights)
         updates = read_json(record)["updates"]
     else:
         seed = derive_seed(setup.config.seed, policy)
@@ -184,9 +186,7 @@ def _train(
             recent = fmean(each[name] for each in history[-UPDATES_PER_POINT:])
             writer.add_scalar(f"training_{name}/{policy}", recent, len(history))
     if not finished:
-        write_atomically(
-            weights, save({name: value.clone() for name, value in speaker.network.state_dict().items()})
-        )
+        write_atomically(weights, as_bytes(speaker.network))
         write_json(record, {"updates": history})
 
 

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
-from refpop.runners.schema import AnyCase, Count, OneOrMore, Positive, Section, Setting, VisionKeys
+from refpop.runners.schema import Setting, VisionKeys
+from refpop.runners.sections import AnyCase, Count, OneOrMore, Positive, Section, Share
 
 Policy = Literal["epsilon_greedy", "active", "random_sampling", "no_embedding", "reactive", "random", "bayes"]
-Share = Annotated[float, Field(ge=0, le=1)]
 Unique = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 
 

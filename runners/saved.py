@@ -1,6 +1,6 @@
 """Open a run folder from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -8,56 +8,138 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from refpop.agents.agent import Agent, Player
-from refpop.agents.encoders.restoring import SavedTrunk, restored_table
-from refpop.agents.encoders.trunks import Vision
+from refpop.agents.encoders.clustering import with_clusters
 from refpop.agents.hardware import CPU, Hardware
+from refpop.datasets.arrays import ARRAY_SUFFIXES
+from refpop.datasets.decoding import Photograph
 from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.datasets.progress import silent
+from refpop.datasets.progress import Track, silent
 from refpop.datasets.views import Views
-from refpop.envs.game import ReferentialGame
+from refpop.envs.game import ReferentialGame, checked
 from refpop.envs.partners import AnyPartner, Partner, as_partner
 from refpop.populations.guests import Guest
-from refpop.runners.assembly import ENCODERS, Arena, make_agent, make_images
+from refpop.populations.schedule import Schedule
+from refpop.runners.arena import Arena
 from refpop.runners.checkpoints import load_checkpoint
-from refpop.runners.config import load_config
-from refpop.runners.folder import RunFolder, describe_images, read_json
+from refpop.runners.config import load_config, read_tree
+from refpop.runners.folder import RunFolder, read_json
+from refpop.runners.looking import make_images
+from refpop.runners.own_parts import refuse_code_within
+from refpop.runners.scheduling import make_schedule
 from refpop.runners.schema import Config
 
 
 class Run:
-    """A run at the checkpoint that validation chose. It needs its folder and its images, but no cache."""
+    """A run at the checkpoint that validation chose. It needs no cache, and its images only for games."""
 
-    def __init__(self, path: str | Path, data: str | Path | None = None) -> None:
-        """`data` says where the images are, if they have moved."""
-        self.folder = RunFolder(Path(path).expanduser().absolute())
-        self._classes = len(read_json(self.folder.manifest)["training_classes"])
-        self.config = load_config(Config, self.folder.config, values={"data.path": data and str(data)})
-        self.names = [name for name, _ in self.config.population]
+    def __init__(
+        self, path: str | Path, data: str | Path | None = None, device: str = "auto", track: Track = silent
+    ) -> None:
+        """`data` says where the images are, if they have moved. Encoders run on `device`."""
+        self.folder, self.track = RunFolder(Path(path).expanduser().absolute()), track
+        self.manifest = read_json(self.folder.manifest)
+        if self.folder.config.exists() and "policies" in read_tree(self.folder.config):
+            raise InputError(f"'{self.folder.path}' is a run of refpop listeners; give one of refpop train")
+        values = {"data.path": data and str(data), "device": device}
+        self.config = load_config(Config, self.folder.config, values=values)
+        for part in self.config.own_parts():
+            refuse_code_within(self.folder.path, part)
+        self.names = list(self.config.places)
+        self.hardware = Hardware.choose(self.config.device, self.config.precision)
         self._agents: dict[str, Agent] = {}
+        self._seers: dict[str, Agent] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Vector envs pickle their partners. Networks are rebuilt from the folder."""
+        return {key: value for key, value in vars(self).items() if key not in ("arena", "_imageless")}
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """What `results.json` holds."""
+        if not self.folder.results.exists():
+            raise InputError(f"'{self.folder.path}' has not finished; continue it with refpop train --resume")
+        return read_json(self.folder.results)
 
     @cached_property
     def images(self) -> ImageSet:
         """The run's own images, with its splits."""
-        images = make_images(self.config)
-        self.folder.check_images(describe_images(images))
-        return images
+        images = make_images(self.config, self.track, self.folder)
+        self.folder.check_images(images)
+        return images if images.labelled else with_clusters(images, np.array(self.manifest["clusters"]))
+
+    @cached_property
+    def arena(self) -> Arena:
+        return Arena.of(self.config, self.images, self.hardware, self.track, self.folder)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """Who played whom."""
+        return make_schedule(self.config, self.results.get("steps", self.config.train.steps))
+
+    def arena_on(self, images: ImageSet) -> Arena:
+        """Its encoders, looking at any images."""
+        return Arena(self.config, Views(images, 1), self.hardware, self.track, self.folder)
+
+    def trained(self, arena: Arena, places: Sequence[int] | None = None) -> list[Agent]:
+        """Its agents with their trained weights, seeing the images of one of its arenas."""
+        agents = arena.agents(places)
+        load_checkpoint(self.folder.checkpoint("best"), {agent.place: agent for agent in agents})
+        return agents
+
+    @cached_property
+    def survivors(self) -> list[int]:
+        """The places of the agents that were still there at the end."""
+        last = self.schedule.steps - 1
+        return [place for place in range(len(self.names)) if self.schedule.generations.present(place, last)]
+
+    @cached_property
+    def seen(self) -> set[str]:
+        """The digests of all its images but those of the test."""
+        if "digests" in self.manifest:
+            digests, test = self.manifest["digests"], self.manifest["test"]
+        else:
+            digests, test = [picture.digest for picture in self.images.pictures], self.images.splits["test"]
+        return set(digests) - {digests[image] for image in test}
 
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments that make an env play this run's game."""
-        return {"data": self.images, **self.config.game.model_dump(exclude={"length_cost"})}
+        if self.config.game.continuous:
+            raise InputError("this run's channel is continuous, and the envs carry symbols")
+        return {"data": self.images, **self.config.game.model_dump(exclude={"length_cost", "continuous"})}
 
     def agent(self, name: str) -> Agent:
         """An agent with its trained weights, on the CPU."""
         if name not in self._agents:
-            place, table = self._place(name), torch.from_numpy(self._table(name, self.images))
-            agent = make_agent(self.config, name, self.config.population[place][1], table)
-            load_checkpoint(self.folder.checkpoint("best"), {place: agent})
-            self._agents[name] = agent
+            place = self._place(name)
+            self._agents[name] = self._on_cpu(
+                self.arena, place, torch.from_numpy(self._table(name, self.images))
+            )
         return self._agents[name]
+
+    def describe(self, name: str, file: str | Path) -> list[int]:
+        """What an agent says about an image file, without the end symbol."""
+        agent, features = self._look(name, "sender", [file])
+        (message,) = agent.describe(features)
+        said: list[int] = (
+            message if agent.channel.continuous else message[: agent.channel.lengths(message)]
+        ).tolist()
+        return said
+
+    def pick(self, name: str, message: Sequence[int], files: Sequence[str | Path]) -> int:
+        """The position among image files of the one that an agent takes a message to mean."""
+        agent, features = self._look(name, "receiver", files)
+        channel, said = agent.channel, list(message)
+        if channel.continuous:
+            heard = torch.tensor(said).float()
+        else:
+            said += [0] * (channel.max_length - len(said)) * channel.variable_length
+            heard = torch.from_numpy(checked(said, (channel.max_length,), channel.vocab_size, "a message"))
+        return int((agent.see(features) @ agent.read(heard[None])[0]).argmax())
 
     def features(self, name: str) -> "partial[NDArray[np.float32]]":
         """An agent's encoder, as an env's `observations`."""
@@ -105,7 +187,8 @@ class Run:
         return {names: accuracy[pair] for names, pair in pairs.items()}
 
     def _guest(self, partner: Partner, role: str) -> Guest:
-        game = ReferentialGame(**self.settings, split="test")
+        settings: dict[str, Any] = {**self.settings, "split": "test", "noise": 0}  # the exam adds the noise
+        game = ReferentialGame(**settings)
         game.seat(partner, role)
         return Guest(partner, game)
 
@@ -114,31 +197,38 @@ class Run:
             raise InputError(f"the run has no agent '{name}'; {suggest(name, self.names)}")
         return self.names.index(name)
 
-    def _agent(self, name: str, role: str) -> Agent:
+    @cached_property
+    def _imageless(self) -> Arena:
+        if (self.config.data.path or "").lower().endswith(ARRAY_SUFFIXES):
+            raise InputError("this run learned from precomputed features, so its agents cannot see images")
+        return self.arena_on(ImageSet.unsorted([]))
+
+    def _check_role(self, name: str, role: str) -> None:
         if role not in self.config.population[self._place(name)][1].roles:
             raise InputError(f"agent '{name}' has no {role}; choose an agent with that role")
+
+    def _agent(self, name: str, role: str) -> Agent:
+        self._check_role(name, role)
         return self.agent(name)
 
+    def _on_cpu(self, arena: Arena, place: int, table: Tensor) -> Agent:
+        agent = arena.agent(place, table)
+        load_checkpoint(self.folder.checkpoint("best"), {place: agent})
+        return agent
+
+    def _look(self, name: str, role: str, files: Sequence[str | Path]) -> tuple[Agent, Tensor]:
+        self._check_role(name, role)
+        if isinstance(files, str | Path) or not files:
+            raise InputError("give a list of one or more image files")
+        place, pictures = self._place(name), [Photograph.at(Path(file).expanduser()) for file in files]
+        features = self._imageless.perceptions[place].look(pictures)
+        if name not in self._seers:
+            self._seers[name] = self._on_cpu(self._imageless, place, features)
+        return self._seers[name], features
+
     def _table(self, name: str, images: ImageSet) -> NDArray[np.float32]:
-        if name in self._agents and images is self.images:
-            return self._agents[name].table.numpy()
-        config, folder, place = self.config, self.folder, self._place(name)
-        keys = config.population[place][1]
-        visions = list(dict.fromkeys(Vision(**config.vision_with(entry.vision)) for entry in config.agents))
-        vision = Vision(**config.vision_with(keys.vision))
-        backbone = folder.weights(f"backbone-{visions.index(vision)}")
-        trunk = SavedTrunk(
-            vision,
-            Views(images, 1, sight=vision.sight),
-            0,
-            Hardware.choose("auto", config.precision),
-            silent,
-            backbone,
-        )
-        build = partial(ENCODERS[keys.encoder.type], classes=self._classes, **keys.encoder.options)
-        return restored_table(
-            trunk, build, folder.weights(f"encoder-{place}"), folder.weights(f"scaling-{place}")
-        ).numpy()
+        arena = self.arena if images is vars(self).get("images") else self.arena_on(images)
+        return arena.perceptions[self._place(name)].table()[: len(images)].numpy()
 
 
 def _speak(agent: Agent, features: NDArray[np.float32]) -> Indices:

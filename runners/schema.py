@@ -1,26 +1,46 @@
 """Every config key, with its default and its meaning. Imports nothing heavy, so errors come at once."""
 
 from collections import Counter
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from refpop.datasets.errors import suggest
+from refpop.runners.own_parts import short_name
+from refpop.runners.parts_schema import (
+    ConvNetKeys,
+    EncoderPart,
+    GumbelKeys,
+    LearnerPart,
+    OwnOnly,
+    PairingKeys,
+    PairingPart,
+    ReceiverPart,
+    RecurrentKeys,
+    SenderPart,
+)
+from refpop.runners.recipes import with_recipe
+from refpop.runners.sections import (
+    AnyCase,
+    Count,
+    Name,
+    NonNegative,
+    OneOrMore,
+    OwnPart,
+    Positive,
+    Section,
+    Share,
+    absolute,
+    switch,
+)
 
-MAX_AGENTS = 1024
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+MAX_AGENTS, MAX_STEPS = 1024, 10**9
 
 
 def _weights(value: str) -> str:
-    return value.lower() if value.lower() in ("pretrained", "none") else _absolute(value)
+    return value.lower() if value.lower() in ("pretrained", "none") else absolute(value)
 
 
 def _device(value: str) -> str:
@@ -30,79 +50,21 @@ def _device(value: str) -> str:
     return value.lower()
 
 
-def _switch(value: Any) -> Any:
-    return (
-        {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value.lower())
-        if isinstance(value, str)
-        else value
-    )
-
-
-def _printable(name: str) -> str:
-    if not name.strip() or not name.isprintable():
-        raise ValueError(f"{name!r} is blank or holds a control character; use printable text")
-    return name
-
-
-AnyCase = BeforeValidator(_lower)
-OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
 Limit = Annotated[Literal["colour_blind", "blurred", "colour_only", "shifted"], AnyCase]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if given is None:
-            return {}
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'; {suggest(str(key), cls.model_fields)}")
-        return given
-
-
-class Component(Section):
-    """A part chosen by `type`. Its other keys are the arguments of the class that the type names."""
-
-    type: str
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"type"})
-
-
-def one_of(*kinds: type[Component]) -> BeforeValidator:
-    """Lets a component be a bare name, or a mapping whose `type` defaults to the first kind."""
-    names = [name for kind in kinds for name in get_args(kind.model_fields["type"].annotation)]
-
-    def expand(given: Any) -> Any:
-        given = {"type": given} if isinstance(given, str) else given
-        if not isinstance(given, dict):
-            return given
-        name = str(given.get("type", names[0])).lower()
-        if name not in names:
-            raise ValueError(f"unknown type '{name}'; {suggest(name, names)}")
-        return {**given, "type": name}
-
-    return BeforeValidator(expand)
+Role = Annotated[Literal["sender", "receiver"], AnyCase]
 
 
 class Data(Section):
-    path: Annotated[str, AfterValidator(_absolute)] | None = None
-    """The image folder. Without one, the drawn scenes."""
+    path: Annotated[str, AfterValidator(absolute)] | None = None
+    """The image folder, or a `.npy` or `.npz` of features. Without one, the drawn scenes."""
     max_classes: Annotated[int, Field(ge=2)] | None = None
     """Keep at most this many classes, drawn by the seed."""
     split: Annotated[Literal["auto", "image", "class"], AnyCase] = "auto"
     """Hold out images or whole classes. `auto` keeps the folder's own split, or else splits by image."""
     views: Annotated[int, Field(ge=1, le=100)] | None = None
     """Views of each training image, the plain one included. By default, enough for 1,400 in all, up to 10."""
+    clusters: Annotated[int, Field(ge=2, le=1000)] | None = None
+    """For a folder with no classes: how many to find. By default one per 10 training images, up to 10."""
     decoder: Annotated[Literal["auto", "pillow", "dali", "dali_cpu"], AnyCase] = "auto"
     """`pillow`, `dali` on the run's device, or `dali_cpu`. `auto` is `dali` on a CUDA device if installed."""
 
@@ -120,83 +82,54 @@ class VisionKeys(Section):
     """Limits on what it sees, applied in order: `colour_blind`, `blurred`, `colour_only`, `shifted`."""
 
 
-class ConvNetKeys(Component):
-    type: Literal["convnet"] = "convnet"
-    epochs: Positive = 1.0
-    """Passes over the training views. A pass is at least 40 batches of 32."""
-    learning_rate: Positive = 3e-4
-    """For the backbone's weights."""
-
-
-class ProtoPNetKeys(Component):
-    type: Literal["protopnet"] = "protopnet"
-    concepts: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Prototypes, shared equally among the classes. By default 10 a class, or fewer past 100 classes."""
-    epochs: Positive = 1.0
-    """Scales every stage: 6 passes of warm-up and half a pass of joint training for each."""
-    learning_rate: Positive = 1e-4
-    """For the backbone's weights."""
-
-
-class WhiteningKeys(ConvNetKeys):
-    type: Literal["concept_whitening"] = "concept_whitening"  # type: ignore[assignment]
-    concepts: Count | None = None
-    """Aligned axes, one for each of the first training classes. By default, all classes that fit."""
-
-
-class RecurrentKeys(Component):
-    type: Literal["lstm", "gru"] = "lstm"
-    hidden: Annotated[int, Field(ge=1, le=4096)] = 64
-    """Size of the state."""
-    embedding: Annotated[int, Field(ge=1, le=4096)] = 32
-    """Size of a symbol's embedding."""
-
-
-class GumbelKeys(Component):
-    type: Literal["gumbel"] = "gumbel"
-    temperature: Positive = 1.0
-    """At the first step."""
-    final_temperature: Positive | None = None
-    """At the last step. Without it, the temperature is learned."""
-
-
-class ReinforceKeys(Component):
-    type: Literal["reinforce"] = "reinforce"
-    entropy_bonus: NonNegative = 0.7
-    """Weight of the mean entropy per symbol, against an advantage of unit variance. It fades to zero."""
-
-
-EncoderKeys = ConvNetKeys | ProtoPNetKeys | WhiteningKeys
-LearnerKeys = GumbelKeys | ReinforceKeys
-Role = Annotated[Literal["sender", "receiver"], AnyCase]
-BY_TYPE = Field(discriminator="type")
-
-
 class AgentKeys(Section):
-    name: Annotated[str, Field(max_length=100), AfterValidator(_printable)] | None = None
+    name: Name | None = None
     """By default, the encoder's type. With the run's seed, it decides the agent's own seed."""
     count: Annotated[int, Field(ge=1, le=MAX_AGENTS)] = 1
     """Several agents like this one, named `name-1`, `name-2` and so on."""
     roles: Annotated[tuple[Role, ...], OneOrMore, Field(min_length=1)] = ("sender", "receiver")
     """`sender`, `receiver` or both."""
-    encoder: Annotated[EncoderKeys, BY_TYPE, one_of(*get_args(EncoderKeys))] = ConvNetKeys()
-    """`convnet`, `protopnet` or `concept_whitening`."""
+    encoder: EncoderPart = ConvNetKeys()
+    """`convnet`, `protopnet`, `concept_whitening` or `precomputed`."""
     vision: VisionKeys = VisionKeys()
     """Overrides keys of the top-level `vision`."""
     components: Count | None = 64
     """Principal components of z that the agent is fed. `null` feeds it all of z."""
-    sender: Annotated[RecurrentKeys, one_of(RecurrentKeys)] = RecurrentKeys()
-    """`lstm` or `gru`."""
-    receiver: Annotated[RecurrentKeys, one_of(RecurrentKeys)] = RecurrentKeys()
-    """`lstm` or `gru`."""
-    learner: Annotated[LearnerKeys, BY_TYPE, one_of(*get_args(LearnerKeys))] = GumbelKeys()
+    standardise: bool = True
+    """Whether z is centred and scaled first."""
+    sender: SenderPart = RecurrentKeys()
+    """`lstm`, `gru`, `transformer`, or from z', `lsa` or `one_symbol`."""
+    receiver: ReceiverPart = RecurrentKeys()
+    """`lstm`, `gru` or `transformer`."""
+    learner: LearnerPart = GumbelKeys()
     """`gumbel` or `reinforce`."""
-    listener_model: Annotated[Literal[False, True, "told"], BeforeValidator(_switch)] = False
+    listener_model: Annotated[Literal[False, True, "told"], BeforeValidator(switch)] = False
     """`true` gives the sender an embedding of its partner, from their games. `told` tells it who listens."""
+    learning_rate: Positive | None = None
+    """Its own, in place of `train.learning_rate`."""
+    update_probability: Share = 1.0
+    """The chance that it learns from a step that it plays. With 0 it is frozen."""
+    joins: Annotated[int, Field(ge=0)] = 0
+    """It plays only after this many steps."""
+    leaves: Count | None = None
+    """It plays no more after this many steps."""
+    imitates: str | None = None
+    """A sender that it imitates when it joins."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        for key in ("listener_model", "imitates"):
+            if getattr(self, key) and "sender" not in self.roles:
+                raise ValueError(f"'{self.names[0]}' has {key} and no sender; add that role")
+        if self.imitates and not self.joins:
+            raise ValueError(f"'{self.names[0]}' would imitate an untrained sender; say when it joins")
+        if self.leaves and self.leaves <= self.joins:
+            raise ValueError(f"'{self.names[0]}' leaves before it joins; make leaves larger")
+        return self
 
     @property
     def names(self) -> list[str]:
-        name = self.name or self.encoder.type
+        name = self.name or short_name(self.encoder.type)
         return [name] if self.count == 1 else [f"{name}-{number}" for number in range(1, self.count + 1)]
 
 
@@ -213,21 +146,41 @@ class Game(Section):
     """Whether symbol 0 ends a message."""
     length_cost: NonNegative = 0.0
     """Added to the sender's cost for each symbol."""
+    noise: Share = 0.0
+    """The chance that a word arrives as a uniformly drawn one, in training and in tests."""
+    continuous: bool = False
+    """Send `max_length` vectors of `vocab_size` real numbers: an upper reference. Learners play no part."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.length_cost and not self.variable_length:
+            raise ValueError("fixed-length messages cannot shorten by length_cost; set variable_length: true")
+        if self.continuous and (self.noise or self.length_cost):
+            raise ValueError("noise and length_cost need symbols; set continuous: false")
+        return self
 
 
 class Train(Section):
-    steps: Count = 800
+    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 800
     """In a step, every pair of that round plays one batch."""
+    epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
+    """In place of `steps`: a pair plays this many games for each training view."""
     batch_size: Annotated[int, Field(ge=2, le=8192)] = 128
     """Games a pair plays in a step."""
     learning_rate: Positive = 3e-3
-    """AdamW's. It holds for half the steps, then falls to zero."""
+    """AdamW's."""
+    learning_rate_decay: bool = True
+    """Whether it falls to zero over the second half of training."""
+    max_gradient_norm: Positive | None = 1.0
+    """Each role's gradient is clipped to this."""
     weight_decay: NonNegative = 0.3
     """AdamW's."""
     feature_noise: NonNegative = 0.4
     """Gaussian noise on features, whose own spread is 1. Without it, long runs memorise a small set."""
     rank_among: Annotated[Literal["batch", "game"], AnyCase] = "batch"
     """With uniform sampling, the loss ranks the target among the whole `batch` or its own `game`."""
+    different_views: bool = False
+    """Whether sender and receiver see different augmented views of an image."""
     log_every: Count = 10
     """Steps between points on the training curves."""
     validate_every: Count = 100
@@ -243,10 +196,17 @@ class Evaluation(Section):
     """Games that a sender with a `listener_model` plays with a partner before it is scored."""
 
 
-class RoundRobinKeys(Component):
-    type: Literal["round_robin"] = "round_robin"
-    held_out: tuple[tuple[str, str], ...] = ()
-    """`[sender, receiver]` pairs that never meet before the test."""
+class GenerationKeys(Section):
+    every: Count | None = None
+    """Every this many steps, the oldest agent's sender and receiver start again. It keeps its encoder."""
+    at_once: Count = 1
+    """How many start again each time."""
+    among: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The names of those that take turns. By default, all."""
+    imitate: bool = False
+    """Whether a sender that starts again first imitates its former self."""
+    imitation_steps: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Batches of 128 messages that an imitating sender learns from."""
 
 
 class Setting(Section):
@@ -269,21 +229,53 @@ class Setting(Section):
 
 
 class Config(Setting):
+    recipe: Annotated[Literal["refpop", "paper", "paper_agents"], AnyCase] = "refpop"
+    """Whose defaults: ours, the [`paper`](paper.md#the-paper-recipe)'s, or `paper_agents` on our encoders."""
     game: Game = Game()
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
-    pairing: Annotated[RoundRobinKeys, one_of(RoundRobinKeys)] = RoundRobinKeys()
-    """Who meets whom: `round_robin`."""
+    pairing: PairingPart = PairingKeys()
+    """Who meets whom: `round_robin`, `random`, `fixed`, `ring`, `small_world`, `communities` or `edges`."""
+    generations: GenerationKeys = GenerationKeys()
+    metrics: Annotated[tuple[OwnOnly, ...], OneOrMore] = ()
+    """[Your own](extending.md), beside the built-in ones."""
+    callbacks: Annotated[tuple[OwnOnly, ...], OneOrMore] = ()
+    """[Your own](extending.md), told of every logged step."""
     agents: tuple[AgentKeys, ...]
     """A list, each entry with the keys below."""
 
-    @property
+    @cached_property
     def population(self) -> list[tuple[str, AgentKeys]]:
         return [(name, keys) for keys in self.agents for name in keys.names]
 
-    @property
+    @cached_property
     def places(self) -> dict[str, int]:
         return {name: place for place, (name, _) in enumerate(self.population)}
+
+    @property
+    def held_out(self) -> list[tuple[str, str]]:
+        return self.name_pairs("held_out")
+
+    def name_pairs(self, key: str) -> list[tuple[str, str]]:
+        """One of the pairing's lists of pairs. A user's pairing has no schema to check its `held_out`."""
+        pairs = self.pairing.options.get(key, ())
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError(f"pairing.{key}: should be a list of pairs, like [[a, b]]")
+        return [(str(first), str(second)) for first, second in pairs]
+
+    def players(self, role: str) -> list[str]:
+        return [name for name, keys in self.population if role in keys.roles]
+
+    def own_parts(self) -> Iterator[str]:
+        """The import paths in it."""
+        parts = [self.pairing, *self.metrics, *self.callbacks]
+        parts += [part for a in self.agents for part in (a.encoder, a.sender, a.receiver, a.learner)]
+        yield from dict.fromkeys(part.type for part in parts if isinstance(part, OwnPart))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe(cls, given: Any) -> Any:
+        return with_recipe(given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _can_play(self) -> Self:
@@ -294,29 +286,27 @@ class Config(Setting):
                 raise ValueError(
                     f"agents: {uses} agents are named '{name}'; give each its own name, or use count"
                 )
-        senders, receivers = (
-            {name for name, keys in self.population if role in keys.roles} for role in ("sender", "receiver")
-        )
-        if not senders or not receivers or len(senders | receivers) < 2:
+        senders, receivers = self.players("sender"), self.players("receiver")
+        if not senders or not receivers or len({*senders, *receivers}) < 2:
             raise ValueError(
                 "agents: a game needs a sender and another agent's receiver; add an agent or a role"
             )
-        for pair in self.pairing.held_out:
-            for name, role, players in zip(pair, ("sender", "receiver"), (senders, receivers), strict=True):
-                if name not in players:
-                    raise ValueError(
-                        f"pairing.held_out: there is no {role} '{name}'; {suggest(name, players)}"
-                    )
-        held_out = {pair for pair in self.pairing.held_out if pair[0] != pair[1]}
-        if len(held_out) == len(senders) * len(receivers) - len(senders & receivers):
-            raise ValueError("pairing.held_out: no pair is left to train; hold out fewer")
-        for keys in self.agents:
-            if keys.listener_model and "sender" not in keys.roles:
-                raise ValueError(
-                    f"agents: '{keys.names[0]}' has a listener_model and no sender; add that role"
-                )
-        if self.game.length_cost and not self.game.variable_length:
-            raise ValueError(
-                "game.length_cost: fixed-length messages cannot shorten; set variable_length: true"
-            )
+        self._check_names({"sender": set(senders), "receiver": set(receivers), "agent": set(self.places)})
+        if self.game.continuous and any(keys.imitates or self.generations.imitate for keys in self.agents):
+            raise ValueError("game.continuous: there are no symbols to imitate; turn either off")
+        if self.train.different_views and self.data.views == 1:
+            raise ValueError("train.different_views: this needs data.views of 2 or more")
         return self
+
+    def _check_names(self, known: dict[str, set[str]]) -> None:
+        named = [("generations.among", "agent", name) for name in self.generations.among]
+        named += [("agents.imitates", "sender", keys.imitates) for keys in self.agents if keys.imitates]
+        roles = {"held_out": ("sender", "receiver")}
+        if not isinstance(self.pairing, OwnPart):
+            roles |= {"pairs": ("sender", "receiver"), "edges": ("agent", "agent")}
+        for key, kinds in roles.items():
+            for pair in self.name_pairs(key):
+                named += [(f"pairing.{key}", role, name) for role, name in zip(kinds, pair, strict=True)]
+        for where, role, name in named:
+            if name not in known[role]:
+                raise ValueError(f"{where}: there is no {role} '{name}'; {suggest(name, known[role])}")

@@ -12,25 +12,26 @@ from rich.text import Text
 
 from refpop.agents.hardware import Hardware
 from refpop.datasets.imageset import SPLITS, ImageSet
+from refpop.runners.text import printable
 
 T = TypeVar("T")
 MAX_NAMED_FILES = 20
 
 
 class Terminal:
-    def __init__(self) -> None:
-        self.console = Console(highlight=False)
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(highlight=False, emoji=False, quiet=quiet)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         self._bars = Progress(*columns, TimeRemainingColumn(), console=self.console, transient=True)
 
     def say(self, line: str) -> None:
-        self.console.print(Text(_printable(line)), soft_wrap=True)
+        self.console.print(Text(printable(line)), soft_wrap=True)
 
     def track(self, items: Iterable[T], total: int, stage: str) -> Iterator[T]:
         """A bar while the stage runs. A slow one leaves a line behind, which log files keep too."""
         began = time.perf_counter()
         task = self._bars.add_task(stage, total=total)
-        if self.console.is_terminal:
+        if self.console.is_terminal and not self.console.quiet:
             self._bars.start()
         try:
             for item in items:
@@ -47,17 +48,21 @@ class Terminal:
         if self._bars.live.is_started:
             self._bars.stop()
 
-    def introduce(self, images: ImageSet, hardware: Hardware) -> None:
+    def name_left_out(self, images: ImageSet) -> None:
         self._name_files([f"Skipped {name}: {fault}" for name, fault in images.skipped_files.items()])
         self._name_files(
             [f"Left out {name}: a copy of {kept}" for name, kept in images.duplicate_files.items()]
         )
-        kind = "drawn scenes" if images.drawn else "images"
+
+    def introduce(self, images: ImageSet, hardware: Hardware) -> None:
+        self.name_left_out(images)
+        kind = "drawn scenes" if images.drawn else "rows of features" if images.arrays else "images"
+        classes = f"in {len(images.class_names)} classes" if images.labelled else "with no classes"
         sizes = ", ".join(f"{len(images.splits[split])} {split}" for split in SPLITS)
-        self.say(
-            f"{len(images)} {kind} in {len(images.class_names)} classes "
-            f"({sizes}), on {hardware.device} in {'bf16' if hardware.bf16 else 'fp32'}"
-        )
+        precision = "bf16" if hardware.bf16 else "fp32"
+        self.say(f"{len(images)} {kind} {classes} ({sizes}), on {hardware.device} in {precision}")
+        if images.arrays:
+            self.say("The features stand in for every agent's encoder")
 
     def point_to(self, folder: Path) -> None:
         self.say(f"Run folder: {folder}")
@@ -68,7 +73,3 @@ class Terminal:
             self.say(line)
         if len(lines) > MAX_NAMED_FILES:
             self.say(f"... and {len(lines) - MAX_NAMED_FILES} more, all listed in results.json")
-
-
-def _printable(line: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 from filelock import FileLock
-from helpers import run_command, write_folder
+from helpers import run_command, write_features, write_folder
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -59,3 +59,8 @@ def cub(tmp_path):
     for name, values in columns.items():
         (root / f"{name}.txt").write_text("".join(f"{i} {value}\n" for i, value in enumerate(values, 1)))
     return root
+
+
+@pytest.fixture(scope="session")
+def features(tmp_path_factory):
+    return write_features(tmp_path_factory.mktemp("features") / "features.npz")

@@ -15,7 +15,8 @@ from refpop.agents.hardware import CPU
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.scenes import FACTORS, Scene
 from refpop.datasets.views import Views
-from refpop.runners.assembly import Arena, make_agent
+from refpop.runners.arena import Arena
+from refpop.runners.assembly import make_agent
 from refpop.runners.cli import main
 from refpop.runners.config import validate
 from refpop.runners.schema import Config
@@ -90,3 +91,22 @@ def toy_population(agents, hardware=CPU, images=360, **keys):
 
 def weights_of(module):
     return torch.cat([weight.detach().flatten() for weight in module.parameters()])
+
+
+def write_features(path, rows=360, **more):
+    """Twelve clusters, as a file that stands in for images."""
+    rng, labels = np.random.default_rng(0), np.arange(rows) % 12
+    features = rng.normal(size=(12, 16))[labels] + 0.3 * rng.normal(size=(rows, 16))
+    np.savez(path, **{"features": features, "labels": labels, **more})
+    return path
+
+
+def quick_keys(**keys):
+    """A config for `write_features` that trains in about a second."""
+    return {
+        "game": {"vocab_size": 12, "max_length": 2},
+        "train": {"steps": 60, "batch_size": 48, "learning_rate": 0.01, "validate_every": 30},
+        "evaluation": {"validation_games": 300, "test_games": 1000},
+        "agents": [{"name": "a", "count": 2}],
+        **keys,
+    }

@@ -181,7 +181,9 @@ def test_the_cache_builds_once_and_again_when_damaged(tmp_path):
     builds = []
 
     def fetch():
-        return cached("test", str(tmp_path), lambda folder: builds.append((folder / "a").write_text("good")))
+        return cached(
+            "tables", str(tmp_path), lambda folder: builds.append((folder / "a").write_text("good"))
+        )
 
     assert fetch() == fetch()
     assert len(builds) == 1

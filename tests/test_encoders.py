@@ -9,36 +9,37 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from refpop.agents.encoders.backbones import build_backbone
+from refpop.agents.encoders.features import CONCEPTS, FEATURES
 from refpop.agents.encoders.frozen import FrozenNetwork
-from refpop.agents.encoders.perception import CONCEPTS, FEATURES, Perception
+from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.protopnet import cluster_and_separation, similarity, squared_distances
-from refpop.agents.encoders.scaling import Scaling
-from refpop.agents.encoders.trunks import WEIGHTS, Trunk, Vision
+from refpop.agents.encoders.scaling import Feed, Scaling
+from refpop.agents.encoders.trunks import Trunk, Vision
 from refpop.agents.encoders.whitening import WhiteningLayer
 from refpop.agents.hardware import CPU, Hardware
 from refpop.datasets.loading import load_images
 from refpop.datasets.progress import silent
 from refpop.datasets.views import Views
 from refpop.metrics import concept_auc
-from refpop.runners.assembly import ENCODERS
+from refpop.runners.assembly import ENCODERS, encoder_builder, encoder_recipe
 from refpop.runners.schema import AgentKeys
 
 SMALL = Vision("small", "none", 32)
 
 
-def options(kind, **changes):
-    return AgentKeys.model_validate({"encoder": {"type": kind, **changes}}).encoder.options
-
-
 def perceive(folder, kind, vision=SMALL, seed=0, hardware=CPU, **changes):
     trunk = Trunk(vision, Views.of(load_images(folder), 2), 0, hardware, silent)
-    return Perception(kind, ENCODERS[kind], options(kind, **changes), 8, trunk, seed)
+    part = AgentKeys.model_validate({"encoder": {"type": kind, **changes}}).encoder
+    build, recipe = encoder_builder(part, 4), encoder_recipe(part)
+    return Perception(
+        name=kind, views=trunk.views, feed=Feed(8), seed=seed, build=build, recipe=recipe, trunk=trunk
+    )
 
 
 def reloaded(perception):
     frozen, body = perception.trunk.vision.divide(perception.trunk.backbone)
-    encoder = perception.kind(body, 4, **perception.options).eval()
-    encoder.load_state_dict(load_file(perception.encoder_folder / WEIGHTS))
+    encoder = perception.build(body).eval()
+    encoder.load_state_dict(load_file(perception.weights))
     pixels = torch.from_numpy(np.concatenate(list(perception.trunk.views.pixels(32))))
     return encoder, frozen(pixels).detach()
 
@@ -80,7 +81,7 @@ def test_whitening_axes_stay_orthogonal_and_pick_out_concepts_after_a_reload(pho
     rotation, images = encoder.layer.rotation, perception.trunk.views.images
     torch.testing.assert_close(rotation @ rotation.T, torch.eye(64), atol=1e-4, rtol=0)
     concepts = encoder(inputs).concepts.numpy()
-    np.testing.assert_allclose(concepts, np.load(perception.encoder_folder / CONCEPTS), atol=0.05)
+    np.testing.assert_allclose(concepts, np.load(perception.folder / CONCEPTS), atol=0.05)
     areas = [roc_auc_score(images.labels[images.probe] == j, concepts[images.probe, j]) for j in range(4)]
     assert min(areas) > 0.9
     assert perception.report()["concept_auc"] == pytest.approx(np.mean(areas), abs=0.01)
@@ -95,7 +96,7 @@ def test_concept_auc_counts_ties_as_half_and_says_when_undefined():
 def test_each_kind_classifies_and_differs_by_seed(photos, kind):
     first, second = (perceive(photos, kind, seed=seed) for seed in (0, 1))
     assert first.report()["accuracy"] > 0.9
-    assert not np.allclose(*(np.load(each.encoder_folder / FEATURES) for each in (first, second)), atol=1e-3)
+    assert not np.allclose(*(np.load(each.folder / FEATURES) for each in (first, second)), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ENCODERS)
@@ -127,7 +128,7 @@ def test_test_images_affect_no_weight_but_do_change_the_cache_key(tmp_path, phot
                 Image.open(file).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(moved)
         perception = perceive(tmp_path / name, "concept_whitening")
         tables.append(perception.table())
-        weights.append([load_file(f / WEIGHTS) for f in (perception.encoder_folder, perception.table_folder)])
+        weights.append([load_file(file) for file in (perception.weights, perception.scaling_file)])
     assert not torch.equal(*tables)
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
@@ -154,7 +155,7 @@ def test_backbones_cut_into_a_trunk_and_a_last_block(name, kinds, width):
     torch.testing.assert_close(fast, activations, atol=2e-3 * float(activations.abs().max()), rtol=0)
     assert backbone.width == width
     for kind in kinds:
-        encoder = ENCODERS[kind](vision.divide(backbone)[1], 3, **options(kind)).eval()
+        encoder = encoder_builder(AgentKeys(encoder=kind).encoder, 3)(vision.divide(backbone)[1]).eval()
         encoding = encoder(activations)
         assert encoding.features.shape == (2, 30 if kind == "protopnet" else width)
         encoding.logits.sum().backward()

@@ -13,11 +13,17 @@ ACCURACIES = {
     "sb3_invent_a_language": (0.6, 1),
     "sb3_joins_a_run": (0.7, 1),
     "torchrl_rollout": (0.08, 0.26),
+    "precomputed_features": (0.7, 1),
+    **{
+        f"own_{part}": (0.7, 1)
+        for part in ("encoder", "sender", "receiver", "learner", "pairing", "metric", "callback")
+    },
 }
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
-def test_example(script, request, monkeypatch, capsys):
+def test_example(script, request, monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
     arguments = [str(request.getfixturevalue("mixed_run"))] if "RUN" in script.read_text() else []
     monkeypatch.setattr(sys, "argv", [str(script), *arguments])
     monkeypatch.syspath_prepend(script.parent)

@@ -77,7 +77,7 @@ def test_notes_hold_only_the_senders_own_view():
 def test_held_out_pairs_never_train():
     arena, agents = toy_population([{"name": "a", "count": 3}], pairing={"held_out": [["a-1", "a-3"]]})
     trainer = arena.trainer(agents)
-    assert {pair for step in range(6) for pair in trainer.pairs(step)} == set(
+    assert {pair for step in range(6) for pair in trainer.schedule.pairs(step)} == set(
         itertools.permutations(range(3), 2)
     ) - {(0, 2)}
 

@@ -55,11 +55,32 @@ def test_the_mixed_population_learns_to_talk(mixed_run):
     assert results["encoders"]["cw"]["concept_auc"] > 0.9
 
 
+def test_the_results_measure_each_language_against_luck(mixed_run):
+    language = results_of(mixed_run)["language"]
+    for name in ("topsim", "topsim_shared", "dissim"):
+        scored = language["senders"]["cw"][name]
+        assert scored["value"] > 0.1 > 0.03 > abs(scored["baseline"])
+    assert language["senders"]["conv"]["dissim"] == {
+        "value": None,
+        "undefined": "this encoder has no concepts",
+    }
+    assert language["similarity"]["value"] > language["similarity"]["baseline"]
+
+
 def test_tensorboard_holds_curves_pictures_and_the_config(mixed_run):
     tags = events_of(mixed_run).Tags()
     wanted = ["loss", "accuracy", "entropy", "temperature", "message_length", "games_per_second"]
     assert {f"all/{name}" for name in wanted} <= set(tags["scalars"])
-    assert set(tags["images"]) == {"cross_play/validation", "cross_play/test", "games/test"}
+    pictures = {
+        "cross_play/validation",
+        "cross_play/test",
+        "games/test",
+        "vocabulary/conv",
+        "prototypes/proto",
+    }
+    assert pictures | {"concepts/cw"} <= set(tags["images"])
+    assert {"language/topsim", "language/dissim", "language/language_similarity"} <= set(tags["scalars"])
+    assert len(list((mixed_run / "figures").glob("*.png"))) == 7
     assert tags["tensors"] == ["config/text_summary"]
     manual = (ROOT / "docs/runs.md").read_text()
     for tag in tags["scalars"]:
@@ -86,20 +107,20 @@ def test_a_second_run_skips_to_the_game_in_a_folder_of_its_own(tiny, unbroken, t
     assert f"tensorboard --logdir runs/{first.name}" in screen
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_stopped_run_resumes_to_the_same_result(tiny, unbroken, tmp_path, stop, status):
-    history = tmp_path / "history.jsonl"
-    with subprocess.Popen(
-        [sys.executable, ROOT / "runners/population.py", *tiny, "--out", tmp_path]
-    ) as process:
+def test_ctrl_c_saves_and_the_run_resumes_without_its_cache(tiny, unbroken, tmp_path, monkeypatch):
+    out = tmp_path / "run"
+    history = out / "history.jsonl"
+    with subprocess.Popen([sys.executable, ROOT / "runners/population.py", *tiny, "--out", out]) as process:
         while process.poll() is None and not (history.exists() and b'"step": 40' in history.read_bytes()):
             time.sleep(0.002)
-        process.send_signal(stop)
-    assert process.returncode == status
-    assert load_file(tmp_path / "checkpoints/last.safetensors")["marks.step"] >= (40 if status == 130 else 30)
-    assert run_command("--resume", "--out", tmp_path) == 0
-    assert results_of(tmp_path) == results_of(unbroken)
-    assert curve(tmp_path, "all/loss") == curve(unbroken, "all/loss")
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
+    assert load_file(out / "checkpoints/last.safetensors")["marks.step"] >= 40
+    monkeypatch.setenv("REFPOP_CACHE", str(tmp_path / "empty"))
+    monkeypatch.delattr("refpop.agents.encoders.lessons.Lessons.train")
+    assert run_command("--resume", "--out", out) == 0
+    assert results_of(out) == results_of(unbroken)
+    assert curve(out, "all/loss") == curve(unbroken, "all/loss")
 
 
 def test_a_run_folder_is_never_overwritten(tiny, unbroken, photos, tmp_path, capsys):

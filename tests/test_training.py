@@ -112,7 +112,9 @@ def test_a_stack_gives_each_agent_the_gradient_it_would_get_alone(cell, learner,
         trainees = [*trainer.speakers.values(), *trainer.receivers.values()]
         for trainee in () if stacked else trainees:
             trainee.shape = id(trainee)
-        assert len(trainer.play(trainer.pairs(0), CPU.generator(0), 0).stacks) == (2 if stacked else 6)
+        assert len(trainer.play(trainer.schedule.pairs(0), CPU.generator(0), 0).stacks) == (
+            2 if stacked else 6
+        )
         trainer.step(0)
         moments.append(
             [trainer.optimiser.state[weight]["exp_avg"] for each in trainees for weight in each.weights]

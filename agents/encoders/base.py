@@ -40,6 +40,13 @@ class Encoder(nn.Module, ABC):
         """The training class that each concept should pick out, if concepts belong to classes."""
         return None
 
+    def concept_patches(self, inputs: Tensor) -> Tensor | None:
+        """[K, 5], if concepts are patches of training images: the image, then left, top, right and bottom.
+
+        Edges are shares of the image's side. `inputs` is any batch, to tell the feature map's size from.
+        """
+        return None
+
     def findings(self) -> dict[str, float]:
         """Figures of its own, for the results."""
         return {}

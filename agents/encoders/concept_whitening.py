@@ -51,19 +51,19 @@ class ConceptWhitening(ConvNet):
 
         def joint_loss(rows: Indices) -> Tensor:
             if next(batches) % BATCHES_BETWEEN_ALIGNMENTS == 0:
-                self._align(lessons)
+                self.align(lessons)
             self.layer.train()
             return self.loss(lessons, rows)
 
         lessons.train("whitening", JOINT_SHARE * self.epochs, self.rates(), joint_loss)
-        self._align(lessons)
+        self.align(lessons)
         for module in itertools.takewhile(lambda module: module is not self.layer, self.body.modules()):
             for weight in module.parameters(recurse=False):
                 weight.requires_grad_(False)
         rest = (1 - JOINT_SHARE) * self.epochs
         lessons.train("classifying", rest, self.rates(), lambda rows: self.loss(lessons, rows))
 
-    def _align(self, lessons: Lessons) -> None:
+    def align(self, lessons: Lessons) -> None:
         rows = lessons.sample(max(MIN_ALIGNMENT_VIEWS, ALIGNMENT_VIEWS_PER_CONCEPT * self.head.out_features))
         seen: list[Tensor] = []
         self.layer.eval()

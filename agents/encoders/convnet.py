@@ -22,8 +22,12 @@ class ConvNet(Encoder):
 
     def forward(self, inputs: Tensor) -> Encoding:
         features = self.body(inputs).mean((2, 3))
+        return Encoding(features, None, self.classify(features))
+
+    def classify(self, features: Tensor) -> Tensor:
         # Backbones' features differ a hundredfold in scale; normalised, one learning rate serves them all.
-        return Encoding(features, None, self.head(layer_norm(features, features.shape[1:])))
+        logits: Tensor = self.head(layer_norm(features, features.shape[1:]))
+        return logits
 
     def fit(self, lessons: Lessons) -> None:
         lessons.train("classifying", self.epochs, self.rates(), lambda rows: self.loss(lessons, rows))

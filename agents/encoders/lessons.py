@@ -26,6 +26,10 @@ def load_inputs(path: Path, rows: Indices, device: torch.device) -> Tensor:
     return unpack(torch.from_numpy(read_rows(path, rows)).to(device))
 
 
+def in_batches(rows: Indices) -> list[Indices]:
+    return np.array_split(rows, math.ceil(len(rows) / BATCH_SIZE))
+
+
 def pack(activations: Tensor) -> Tensor:
     """Activations as they are stored: channels last, in half precision."""
     return activations.movedim(1, -1).half()
@@ -78,7 +82,7 @@ class Lessons:
 
     def sweep(self, rows: Indices, stage: str) -> Iterable[Indices]:
         """The rows in order, a batch at a time."""
-        batches = np.array_split(rows, math.ceil(len(rows) / BATCH_SIZE))
+        batches = in_batches(rows)
         return self.track(batches, len(batches), f"{self.learner}: {stage}")
 
     def train(
@@ -88,10 +92,11 @@ class Lessons:
         rates: Iterable[tuple[nn.Module | nn.Parameter, float]],
         loss: Callable[[Indices], Tensor],
         rows: Indices | None = None,
+        steady: Callable[..., torch.optim.Optimizer] | None = None,
     ) -> None:
         """Minimise `loss` of batches of `rows`, by default all training rows, by Adam.
 
-        Each part has its own rate, which warms up and decays to zero.
+        Each part has its own rate, which warms up and decays to zero, unless a `steady` optimiser is given.
         """
         rows = self.views.training_rows if rows is None else rows
         steps = math.ceil(epochs * max(len(rows) / BATCH_SIZE, MIN_BATCHES_PER_EPOCH))
@@ -99,10 +104,10 @@ class Lessons:
             {"params": [part] if isinstance(part, Tensor) else part.parameters(), "lr": rate, "peak": rate}
             for part, rate in rates
         ]
-        optimiser = torch.optim.Adam(groups, fused=True)
+        optimiser = (steady or torch.optim.Adam)(groups, fused=True)
         batches = self._shuffled_batches(rows)
         for step in self.track(range(steps), steps, f"{self.learner}: {stage}"):
-            for group in optimiser.param_groups:
+            for group in () if steady else optimiser.param_groups:
                 group["lr"] = group["peak"] * min((step + 1) / 4, 1, 2 * (1 - step / steps))
             with self.hardware.autocast():
                 value = loss(next(batches))

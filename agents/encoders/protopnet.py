@@ -83,6 +83,12 @@ class ProtoPNet(Encoder):
     def concept_classes(self) -> Tensor:
         return self.owners
 
+    def concept_patches(self, inputs: Tensor) -> Tensor:
+        height, width = self.body(inputs).shape[2:]
+        image, patch = self.sources.T
+        top, left = patch // width, patch % width
+        return torch.stack([image, left / width, top / height, (left + 1) / width, (top + 1) / height], 1)
+
     def findings(self) -> dict[str, float]:
         return {"prototypes": len(self.sources), "distinct_prototypes": len(self.sources.cpu().unique(dim=0))}
 
@@ -103,7 +109,8 @@ class ProtoPNet(Encoder):
             lambda rows: self.loss(self.body(lessons.load(rows)), lessons.labels(rows)),
         )
         self.push(lessons)
-        self._fit_last_layer(lessons)
+        rows = lessons.sample(LAST_LAYER_VIEWS_PER_CLASS * len(self.last_layer))
+        self.fit_last_layer(lessons, rows, LAST_LAYER_STEPS, LAST_LAYER_RATE)
 
     def _warm_up(self, lessons: Lessons, head: list[tuple[nn.Module | nn.Parameter, float]]) -> None:
         rows = np.sort(lessons.sample(max(MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS * len(self.last_layer))))
@@ -143,16 +150,15 @@ class ProtoPNet(Encoder):
             self.sources[closer] = torch.stack([torch.from_numpy(rows).to(image)[image], patch], 1)[closer]
         self.prototypes.copy_(pushed)
 
-    def _fit_last_layer(self, lessons: Lessons) -> None:
-        rows = lessons.sample(LAST_LAYER_VIEWS_PER_CLASS * len(self.last_layer))
+    def fit_last_layer(self, lessons: Lessons, rows: Indices, steps: int, rate: float) -> None:
         with torch.no_grad(), lessons.hardware.autocast():
             seen = torch.cat(
                 [self(lessons.load(batch)).features for batch in lessons.sweep(rows, "last layer")]
             )
         labels = lessons.labels(rows)
         foreign = ~self._own(torch.arange(len(self.last_layer), device=labels.device))
-        optimiser = torch.optim.Adam([self.last_layer], LAST_LAYER_RATE)
-        for _ in range(LAST_LAYER_STEPS):
+        optimiser = torch.optim.Adam([self.last_layer], rate)
+        for _ in range(steps):
             mistakes = cross_entropy(seen @ self.last_layer.T, labels)
             (mistakes + L1_WEIGHT * (self.last_layer * foreign).abs().sum()).backward()
             optimiser.step()

@@ -1,36 +1,69 @@
-"""From an encoder's z to what its agent is fed."""
+"""From an encoder's z and z' to what its agent is fed."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
+
+from refpop.agents.encoders.weights import reading
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What an agent wants of its encoder."""
+
+    components: int | None = None  # principal components of z, or all of it
+    standardise: bool = True
+    concepts: bool = False  # whether z' follows z
 
 
 class Scaling(nn.Module):
     """Standardises each feature, then keeps the leading principal components, or with None, every feature.
 
     It is linear, so an agent still starts from a linear map of z. A few components learn faster and
-    generalise better than thousands of features, and they give different encoders one shape.
+    generalise better than thousands of features, and they give different encoders one shape. Any concept
+    scores follow, all divided by one number, so that the most active stays the most active.
     """
 
     mean: Tensor
     spread: Tensor
     axes: Tensor | None
+    concept_spread: Tensor | None
 
-    def __init__(self, features: int, components: int | None) -> None:
+    def __init__(self, features: int, components: int | None, concepts: int = 0) -> None:
         super().__init__()
-        self.width = min(features, components or features)
+        self.width, self.concepts = min(features, components or features), concepts
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
         self.register_buffer("axes", torch.zeros(features, self.width) if components else None)
+        self.register_buffer("concept_spread", torch.ones(concepts) if concepts else None)
 
-    def forward(self, features: Tensor) -> Tensor:
+    @classmethod
+    def load(cls, path: Path) -> "Scaling":
+        with reading(path):
+            saved = load_file(path)
+            components = saved["axes"].shape[1] if "axes" in saved else None
+            scaling = cls(len(saved["mean"]), components, len(saved.get("concept_spread", ())))
+            scaling.load_state_dict(saved)
+        return scaling
+
+    def forward(self, features: Tensor, concepts: Tensor | None = None) -> Tensor:
         standard = (features - self.mean) / self.spread
-        return standard if self.axes is None else standard @ self.axes
+        fed = standard if self.axes is None else standard @ self.axes
+        if self.concept_spread is None or concepts is None:
+            return fed
+        return torch.cat([fed, concepts / self.concept_spread], -1)
 
-    def fit(self, features: Tensor) -> None:
-        """`features` come from training views only."""
-        spread, self.mean = torch.std_mean(features, 0)
-        # A feature that hardly varies in training must not explode on other images.
-        self.spread = spread.clamp(min=0.05 * float(spread.mean()) + 1e-12)
+    def fit(self, features: Tensor, concepts: Tensor | None = None, standardise: bool = True) -> None:
+        """Both come from training views only."""
+        if standardise:
+            spread, self.mean = torch.std_mean(features, 0)
+            # A feature that hardly varies in training must not explode on other images.
+            self.spread = spread.clamp(min=0.05 * float(spread.mean()) + 1e-12)
+            if self.concept_spread is not None and concepts is not None:
+                self.concept_spread.fill_(concepts.square().mean().sqrt().clamp(min=1e-12))
         if self.axes is not None:
             standard = (features - self.mean) / self.spread
             axes = torch.svd_lowrank(standard, min(self.width, len(standard)), niter=3)[2]

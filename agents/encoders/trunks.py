@@ -1,7 +1,7 @@
 """The part of vision that agents share: a backbone's weights, and its trunk's output for every view."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,24 +9,24 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from refpop.agents.encoders.backbones import Backbone, build_backbone, full_name
 from refpop.agents.encoders.base import Body
 from refpop.agents.encoders.frozen import FrozenNetwork
-from refpop.agents.encoders.lessons import Lessons
+from refpop.agents.encoders.lessons import Lessons, in_batches, load_inputs, unpack
+from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
 from refpop.agents.hardware import Hardware, initialising
 from refpop.datasets.cache import cached, hash_file
 from refpop.datasets.errors import InputError
-from refpop.datasets.imageset import Indices
+from refpop.datasets.imageset import ImageSet, Indices, Picture
 from refpop.datasets.progress import Track
 from refpop.datasets.rows import write_rows
 from refpop.datasets.seeds import derive_rng, derive_seed
 from refpop.datasets.views import IMAGES_PER_BATCH, Views
 
-WEIGHTS, INPUTS = "weights.safetensors", "inputs.npy"
+INPUTS = "inputs.npy"
 PRETRAINING_EPOCHS, PRETRAINING_RATE = 10, 5e-3
 
 
@@ -55,10 +55,6 @@ class Vision:
         return backbone.trunk, Body(block, block, backbone.width)
 
 
-def save_weights(module: nn.Module, path: Path) -> None:
-    save_file({name: value.cpu().contiguous() for name, value in module.state_dict().items()}, path)
-
-
 @dataclass(eq=False)
 class Trunk:
     """One backbone looking at one set of views. Nothing is computed until it is asked for."""
@@ -68,37 +64,75 @@ class Trunk:
     seed: int  # of a backbone that is trained on the spot
     hardware: Hardware
     track: Track
+    saved: Path | None = None  # a run folder's copy of the weights
 
     @cached_property
-    def weights_key(self) -> object:
+    def recipe(self) -> object:
+        """Where the weights come from."""
         vision = self.vision
         name = full_name(vision.backbone, pretrained=vision.weights == "pretrained")
         if vision.weights == "pretrained":
             return name
         if vision.weights == "none":
-            return name, vision.image_size, self.views.key, self.seed, self.hardware.key
+            return (
+                name,
+                vision.image_size,
+                self.views.key,
+                self.views.images.fingerprint,
+                self.seed,
+                self.hardware.key,
+            )
         if not Path(vision.weights).is_file():
             raise InputError(f"vision.weights: no file '{vision.weights}'; give one, 'pretrained' or 'none'")
         return name, hash_file(Path(vision.weights))
 
     @cached_property
     def key(self) -> object:
-        return self.weights_key, self.vision.image_size, self.vision.train, self.views.key, self.hardware.key
+        """By the weights themselves, so a saved run finds what its training left in the cache."""
+        vision = self.vision
+        shape = vision.backbone, vision.image_size, vision.train
+        return hash_saved(self.weights), shape, self.views.key, self.hardware.key
 
     @cached_property
     def weights(self) -> Path:
-        return cached("backbones", self.weights_key, self._obtain_weights) / WEIGHTS
+        return self.saved or cached("backbones", self.recipe, self._obtain_weights) / WEIGHTS
 
     @cached_property
     def backbone(self) -> Backbone:
         backbone = self.vision.build()
-        backbone.whole().eval().load_state_dict(load_file(self.weights))
+        load_weights(backbone.whole().eval(), self.weights)
         return backbone
 
     def rehearse(self) -> Backbone:
         """A backbone of the right shape, got without training, so that faults show before any work."""
-        _ = self.key
-        return self.vision.build() if self.vision.weights == "none" else self.backbone
+        untrained = not self.saved and self.recipe and self.vision.weights == "none"
+        return self.vision.build() if untrained else self.backbone
+
+    def look(self, pictures: Sequence[Picture]) -> Tensor:
+        """What an encoder is given of a few new images, with nothing stored."""
+        views = Views(ImageSet.unsorted(pictures), 1, sight=self.vision.sight)
+        pixels = torch.from_numpy(np.concatenate(list(views.pixels(self.backbone.image_size))))
+        return unpack(
+            pixels.to(self.hardware.device) if self.vision.train == "whole" else self._frozen(pixels)
+        )
+
+    def pooled(self, rows: Indices) -> NDArray[np.float32]:
+        """[rows, width]: the backbone's own features, which no agent has tuned."""
+
+        @torch.no_grad()
+        def build(folder: Path) -> None:
+            device = self.hardware.device
+            rest = self.vision.divide(self.backbone)[1].network.to(device).eval()
+            maps = (rest(load_inputs(self.inputs, batch, device)) for batch in in_batches(rows))
+            with self.hardware.autocast():
+                write_rows(folder / INPUTS, (m.float().mean((2, 3)).cpu().numpy() for m in maps), len(rows))
+
+        pooled: NDArray[np.float32] = np.load(cached("pooled", (self.key, rows.tolist()), build) / INPUTS)
+        return pooled
+
+    @cached_property
+    def _frozen(self) -> FrozenNetwork:
+        return FrozenNetwork(self.backbone.trunk, self.hardware)
 
     @cached_property
     def inputs(self) -> Path:
@@ -117,9 +151,8 @@ class Trunk:
         return cached("pixels", (self.views.key, size), build) / INPUTS
 
     def _run_trunk(self, folder: Path) -> None:
-        trunk = FrozenNetwork(self.backbone.trunk, self.hardware)
         batches = self._batches(self.backbone.image_size, f"Running {self.vision.backbone}")
-        activations = (trunk(torch.from_numpy(pixels)).cpu().numpy() for pixels in batches)
+        activations = (self._frozen(torch.from_numpy(pixels)).cpu().numpy() for pixels in batches)
         write_rows(folder / INPUTS, activations, len(self.views))
 
     def _obtain_weights(self, folder: Path) -> None:
@@ -127,7 +160,7 @@ class Trunk:
         source = {"pretrained": True, "none": False}.get(vision.weights, Path(vision.weights))
         with initialising(derive_seed(self.seed, "backbone")):
             backbone = build_backbone(vision.backbone, vision.image_size, source)
-            if not source:
+            if not source and self.views.images.labelled:
                 self._pretrain(backbone)
         save_weights(backbone.whole(), folder / WEIGHTS)
 

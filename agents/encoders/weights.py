@@ -1,0 +1,42 @@
+"""Weights on disk, as safetensors: a format that cannot hold code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from refpop.datasets.cache import hash_file
+from refpop.datasets.errors import InputError
+
+WEIGHTS = "weights.safetensors"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, KeyError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"'{path}' is missing, damaged or from another run; restore it, or train again"
+        ) from error
+
+
+def as_bytes(module: nn.Module) -> bytes:
+    return save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()})
+
+
+def save_weights(module: nn.Module, path: Path) -> None:
+    path.write_bytes(as_bytes(module))
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    with reading(path):
+        module.load_state_dict(load_file(path))
+
+
+def hash_saved(path: Path) -> str:
+    with reading(path):
+        return hash_file(path)

@@ -1,0 +1,51 @@
+"""refpop from Python or a notebook."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from refpop.runners.callbacks import Callback
+from refpop.runners.config import read_tree, validate, with_values
+from refpop.runners.evaluate import evaluate
+from refpop.runners.folder import RunFolder
+from refpop.runners.run import rehearse, run_population
+from refpop.runners.saved import Run
+from refpop.runners.schema import Config
+from refpop.runners.terminal import Terminal
+
+__all__ = ["Callback", "Run", "check", "evaluate", "train"]
+Source = str | Path | Mapping[str, Any]
+
+
+def train(
+    config: Source,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """`config` is a file or its keys, in which a part may be an object. `changes` set dotted keys."""
+    checked, stem = (
+        _config(config, changes, data),
+        "run" if isinstance(config, Mapping) else Path(config).stem,
+    )
+    folder = RunFolder.choose(Path(out) if out else None, stem, resume)
+    folder.check(checked, resume)
+    run_population(checked, folder, resume, Terminal(quiet))
+    return Run(folder.path, checked.data.path, checked.device)
+
+
+def check(
+    config: Source, changes: Mapping[str, Any] | None = None, *, data: str | Path | None = None
+) -> None:
+    """Raise an `InputError` that says what would stop `train`, such as a fault in one of your parts."""
+    rehearse(_config(config, changes, data), RunFolder.fresh("check"), Terminal(quiet=True))
+
+
+def _config(config: Source, changes: Mapping[str, Any] | None, data: str | Path | None) -> Config:
+    tree = dict(config) if isinstance(config, Mapping) else read_tree(config)
+    return validate(
+        Config, with_values(tree, {**(changes or {}), **({"data.path": str(data)} if data else {})})
+    )

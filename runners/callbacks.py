@@ -1,0 +1,18 @@
+"""The hook for users' own logging."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+class Callback:
+    """Built as `Kind(**options)`. Override whichever methods you need."""
+
+    def on_start(self, folder: Path, steps_done: int) -> None:
+        """Before training. In a resumed run, steps after `steps_done` will be reported again."""
+
+    def on_step(self, step: int, points: Mapping[str, float]) -> None:
+        """At each logged step, with the value of every curve by its TensorBoard tag."""
+
+    def on_finish(self, results: Mapping[str, Any]) -> None:
+        """With what `results.json` holds."""
