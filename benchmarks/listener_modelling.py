@@ -18,7 +18,7 @@ import numpy as np
 from timing import Figures, Jobs, compare, in_processes, main, needs_photographs
 
 from refpop.agents.embedding_speaker import EmbeddingSpeaker
-from refpop.agents.hardware import CPU
+from refpop.agents.hardware import Hardware
 from refpop.datasets.progress import silent
 from refpop.populations.attribute_evaluation import reward_curve
 from refpop.populations.attribute_training import train_speaker
@@ -32,7 +32,7 @@ from refpop.runners.terminal import Terminal
 
 # Both sides are judged as the authors' code judges itself: on training episodes, after 100 practice games.
 GOAL, PRACTICE, EPISODES_PER_CHECK, UPDATES_PER_CHECK = 0.85, 100, 640, 10
-LIMIT_SECONDS = 900
+LIMIT_SECONDS = 600
 CONDITIONS = {
     "none": ["listener_model=false"],
     "embedding": [],
@@ -95,7 +95,9 @@ def authors_to_goal(checkout: Path, setup: Setup) -> Figures:
 
 def time_to_reward(checkout: Path | None, data: Path) -> Figures:
     setup = Setup.of(
-        load_config(ListenersConfig, "configs/listeners.yaml", values={"data.path": str(data)}), CPU, silent
+        load_config(ListenersConfig, "configs/listeners.yaml", values={"data.path": str(data)}),
+        Hardware.choose(),
+        silent,
     )
     runs = {"ours": ours_to_goal(setup)} | ({"peer": authors_to_goal(checkout, setup)} if checkout else {})
     return compare([runs["ours"]["seconds"]], checkout and [runs["peer"]["seconds"]]) | {"runs": runs}
@@ -103,8 +105,10 @@ def time_to_reward(checkout: Path | None, data: Path) -> Figures:
 
 def showcase_run(condition: str, seed: int) -> dict[str, Any]:
     keys = [f"agents.speaker.{key}" for key in CONDITIONS[condition]]
-    config, terminal = load_config(Config, "configs/listener_modeling.yaml", keys, {"seed": seed}), Terminal()
-    terminal.console.quiet = True
+    config, terminal = (
+        load_config(Config, "configs/listener_modeling.yaml", keys, {"seed": seed}),
+        Terminal(quiet=True),
+    )
     with tempfile.TemporaryDirectory() as out:
         test: dict[str, Any] = run_population(config, RunFolder(Path(out)), False, terminal)["test"]
     return test

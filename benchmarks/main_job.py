@@ -16,11 +16,11 @@ import numpy as np
 from PIL import Image
 from timing import Figures, in_processes, main, needs_photographs
 
-from refpop.agents.hardware import CPU
-from refpop.datasets.progress import silent
+from refpop.agents.hardware import Hardware
 from refpop.populations.evaluation import all_pairs
-from refpop.runners.assembly import Arena, make_agent, make_images, make_views
+from refpop.runners.arena import Arena
 from refpop.runners.config import load_config
+from refpop.runners.looking import make_images
 from refpop.runners.schema import Config
 
 SEEDS = range(3)
@@ -76,11 +76,8 @@ def last_accuracy(data: Path, seed: int, steps: int) -> float:
     entries = [{"name": name, "encoder": kind, "learner": "reinforce"} for name, kind in kinds.items()]
     keys = [f"agents={json.dumps(entries)}", f"train.steps={steps}"]
     config = load_config(Config, "configs/cub10.yaml", keys, {"seed": seed, "data.path": str(data)})
-    arena = Arena(config, make_views(config, make_images(config), CPU), CPU)
-    perceptions = zip(config.population, arena.perceptions(silent), strict=True)
-    agents = [
-        make_agent(config, name, entry, perception.table()) for (name, entry), perception in perceptions
-    ]
+    arena = Arena.of(config, make_images(config), Hardware.choose())
+    agents = arena.agents()
     trainer = arena.trainer(agents)
     for step in range(steps):
         trainer.step(step)

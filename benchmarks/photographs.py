@@ -18,17 +18,17 @@ from with_egg import PAPER, EggPair
 
 from refpop.agents.encoders.backbones import build_backbone
 from refpop.agents.encoders.frozen import FrozenNetwork
-from refpop.agents.encoders.perception import FEATURES
 from refpop.agents.encoders.scaling import Scaling
 from refpop.agents.hardware import Hardware
 from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import list_images
 from refpop.datasets.loading import load_images
-from refpop.datasets.progress import silent
 from refpop.datasets.views import Views
-from refpop.runners.assembly import Arena, make_agent, make_images, make_views
+from refpop.runners.arena import Arena
+from refpop.runners.assembly import make_agent
 from refpop.runners.config import validate
+from refpop.runners.looking import make_images
 from refpop.runners.schema import Config
 
 GOAL, SEEDS, MAX_STEPS = 0.75, range(3), 3000
@@ -79,10 +79,8 @@ def time_to_accuracy(egg: ModuleType | None, data: Path | None) -> Figures:
         agents = [{"name": "conv", "roles": "sender"}, {"name": "conv-rl", "roles": "receiver"}]
         keys = {"data": {"path": data and str(data), "max_classes": 10}, "vision": {"backbone": "resnet50"}}
         config, hardware = validate(Config, {**keys, "seed": seed, "agents": agents}), Hardware.choose()
-        arena = Arena(config, make_views(config, make_images(config), hardware), hardware)
-        features = [
-            torch.from_numpy(np.load(each.encoder_folder / FEATURES)) for each in arena.perceptions(silent)
-        ]
+        arena = Arena.of(config, make_images(config), hardware)
+        features = [torch.from_numpy(each.raw(np.arange(len(arena.views)))) for each in arena.perceptions]
         runs["ours"].append(ours_to_goal(arena, features))
         if egg:
             runs["peer"].append(egg_to_goal(egg, arena, features))
@@ -117,8 +115,7 @@ def features_of(files: list[Path]) -> Figures:
             [model(batch.to(hardware.device)) for batch in DataLoader(files, 32, collate_fn=load)]
         )
 
-    none = np.arange(0)
-    views = Views(ImageSet([Photograph(file, "", "") for file in files], none, [], {"train": none}, none), 1)
+    views = Views(ImageSet.unsorted([Photograph(file, "", "") for file in files]), 1)
     backbone = build_backbone("resnet50", None, weights=True).whole()
 
     def ours(network: FrozenNetwork) -> Tensor:

@@ -18,7 +18,8 @@ from refpop.agents.hardware import Hardware
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.views import Views
 from refpop.populations.loop import train
-from refpop.runners.assembly import Arena, make_agent
+from refpop.runners.arena import Arena
+from refpop.runners.assembly import make_agent
 from refpop.runners.board import Board
 from refpop.runners.config import dump_config, validate
 from refpop.runners.curves import points

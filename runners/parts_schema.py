@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from refpop.runners.sections import Component, Count, NonNegative, Part, Positive, Share, one_of
+from refpop.runners.sections import AnyCase, Component, Count, NonNegative, Part, Positive, Share, one_of
 
 Size = Annotated[int, Field(ge=1, le=4096)]
 NamePairs = tuple[tuple[str, str], ...]
@@ -31,6 +31,8 @@ class ProtoPNetKeys(Publishable):
     """Scales every stage: 6 passes of warm-up and half a pass of joint training for each."""
     learning_rate: Positive = 1e-4
     """For the backbone's weights."""
+    start: Annotated[Literal["principal", "random"], AnyCase] = "principal"
+    """How the 1x1 convolutions start: on the features' `principal` axes, or at `random`."""
 
 
 class WhiteningKeys(ConvNetKeys):

@@ -3,21 +3,23 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, layer_norm
+from torch.nn.functional import cross_entropy, pad
 
 from refpop.agents.encoders.base import Body, Encoder, Encoding
 from refpop.agents.encoders.lessons import Lessons
+from refpop.agents.layers import standardise
 from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import Indices
 
 CHANNELS = 128
 CLUSTER_WEIGHT, SEPARATION_WEIGHT, L1_WEIGHT = 0.8, 0.08, 1e-4
-# A slow add-on stays close to a random projection, which keeps the detail that tells birds of one kind apart.
-ADD_ON_RATE, ADD_ON_GAIN, PROTOTYPE_RATE = 5e-4, 3.0, 3e-3
+# A slow add-on stays close to where it started, which keeps the detail that tells birds of one kind apart.
+ADD_ON_RATE, ADD_ON_GAIN, PROTOTYPE_RATE = 2e-4, 3.0, 3e-3
+STARTING_VIEWS, STARTING_VIEWS_PER_CLASS, MIN_GROUPS = 256, 60, 10
 # Multiples of `epochs`. The warm-up is cheap, because the body's output for its views is computed once.
 WARM_UP_EPOCHS, JOINT_EPOCHS = 6.0, 0.5
 MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS = 1024, 16
-LAST_LAYER_STEPS, LAST_LAYER_RATE, LAST_LAYER_VIEWS_PER_CLASS = 200, 1e-2, 32
+LAST_LAYER_STEPS, LAST_LAYER_RATE, LAST_LAYER_VIEWS_PER_CLASS = 600, 1e-2, 100
 
 
 def similarity(distances: Tensor) -> Tensor:
@@ -47,7 +49,14 @@ class ProtoPNet(Encoder):
     sources: Tensor
 
     def __init__(
-        self, body: Body, classes: int, *, concepts: int | None, epochs: float, learning_rate: float
+        self,
+        body: Body,
+        classes: int,
+        *,
+        concepts: int | None,
+        epochs: float,
+        learning_rate: float,
+        start: str,
     ) -> None:
         super().__init__()
         concepts = concepts or classes * max(1, min(10, 1000 // classes))
@@ -65,12 +74,11 @@ class ProtoPNet(Encoder):
         self.register_buffer("owners", torch.arange(concepts) * classes // concepts)
         self.register_buffer("sources", torch.zeros(concepts, 2, dtype=torch.long))
         self.last_layer = nn.Parameter(torch.where(self._own(torch.arange(classes)), 1.0, -0.5))
-        self.epochs, self.learning_rate = epochs, learning_rate
+        self.epochs, self.learning_rate, self.start = epochs, learning_rate, start
 
     def patches(self, maps: Tensor) -> Tensor:
         """The body's feature maps to [B, h * w, CHANNELS]."""
-        positions = maps.flatten(2).mT
-        patches: Tensor = self.add_on(layer_norm(positions, positions.shape[-1:]))
+        patches: Tensor = self.add_on(standardise(maps.flatten(2).mT))
         return patches
 
     def distances(self, maps: Tensor) -> Tensor:
@@ -118,6 +126,8 @@ class ProtoPNet(Encoder):
             parts = [self.body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
         maps = torch.cat(parts)
         del parts
+        if self.start == "principal":
+            self._start_from_principal_axes(maps)
         self._start_from_patches(maps, lessons.labels(rows), lessons.rng)
 
         def loss(batch: Indices) -> Tensor:
@@ -126,12 +136,44 @@ class ProtoPNet(Encoder):
         lessons.train("warming up", WARM_UP_EPOCHS * self.epochs, head, loss, rows)
 
     @torch.no_grad()
+    def _start_from_principal_axes(self, maps: Tensor) -> None:
+        """Start the add-on as a projection onto the directions in which whole images differ most.
+
+        A random one drowns those in what differs from patch to patch, and then z tells little but the class.
+        """
+        pooled = standardise(maps.mean((2, 3), dtype=torch.float32))
+        axes = torch.svd_lowrank(pooled - pooled.mean(0), min(CHANNELS // 2, *pooled.shape), niter=3)[2]
+        some = maps[:: -(-len(maps) // STARTING_VIEWS)]
+        positions = standardise(some.float().flatten(2).mT).flatten(0, 1)
+        mean = positions.mean(0)
+        spread = ((positions - mean) @ axes).std(0).clamp(min=1e-6)
+        # Half way to whitening, at an overall spread of 1.
+        axes = pad(axes / (spread * spread.mean()).sqrt(), (0, CHANNELS // 2 - axes.shape[1]))
+        # Each axis passes the ReLU twice, once negated, so that nothing is lost there.
+        first, second = (layer for layer in self.add_on if isinstance(layer, nn.Linear))
+        first.weight.copy_(torch.cat([axes.T, -axes.T]))
+        first.bias.copy_(-first.weight @ mean)
+        mixing = nn.init.orthogonal_(torch.empty(CHANNELS, CHANNELS // 2), gain=2**0.5)
+        second.weight.copy_(torch.cat([mixing, -mixing], 1))
+        second.bias.zero_()
+
+    @torch.no_grad()
     def _start_from_patches(self, maps: Tensor, labels: Tensor, rng: np.random.Generator) -> None:
-        """Start each prototype at a strong patch of its class, so that the push has little to move."""
-        for prototype, owner in zip(self.prototypes, self.owners, strict=True):
-            image = maps[rng.choice(np.flatnonzero((labels == owner).cpu()))][None].float()
-            strength = image.square().sum(1).flatten().cpu().numpy().astype(float) + 1e-9
-            prototype.copy_(self.patches(image)[0, rng.choice(len(strength), p=strength / strength.sum())])
+        """Start a class's prototypes in unlike groups of its patches: those groups that best mark the class."""
+        from sklearn.cluster import KMeans  # slow to import
+
+        everyone = self.patches(maps[rng.permutation(len(maps))[:STARTING_VIEWS]].float())
+        for owner in self.owners.unique():
+            views = rng.permutation(np.flatnonzero((labels == owner).cpu()))[:STARTING_VIEWS_PER_CLASS]
+            own = self.patches(maps[views].float())
+            count, patches = int((self.owners == owner).sum()), own.flatten(0, 1).cpu().unique(dim=0)
+            groups = min(max(count, MIN_GROUPS), len(patches))
+            means = KMeans(groups, n_init=1, random_state=int(rng.integers(2**31))).fit(patches.numpy())
+            starts = patches[torch.cdist(torch.from_numpy(means.cluster_centers_), patches).argmin(1)].to(own)
+            near, far = (squared_distances(some, starts).amin(1).mean(0) for some in (own, everyone))
+            self.prototypes[self.owners == owner] = starts[
+                (near / far.clamp(min=1e-9)).argsort()[torch.arange(count) % groups]
+            ]
 
     @torch.no_grad()
     def push(self, lessons: Lessons) -> None:
