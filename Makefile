@@ -2,13 +2,17 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: run test test-photographs check install
+.PHONY: run test test-slow test-photographs check install
 
 run: install
 	$(BIN)/python runners/population.py --agents configs/mixed.yaml
 
 test: install
 	$(BIN)/pytest -n 2
+
+# Kills runs at random moments, and installs a wheel in a new venv.
+test-slow: install
+	$(BIN)/pytest -n 2 -m slow
 
 # Needs REFPOP_CUB=path/to/CUB_200_2011, and downloads pretrained weights.
 test-photographs: install

@@ -21,7 +21,7 @@ from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.agents.hardware import Hardware
 from refpop.datasets.progress import silent
 from refpop.populations.attribute_evaluation import reward_curve
-from refpop.populations.attribute_training import train_speaker
+from refpop.populations.attribute_training import optimiser_for, train_speaker
 from refpop.runners.config import load_config
 from refpop.runners.folder import RunFolder
 from refpop.runners.listeners import Setup
@@ -46,7 +46,7 @@ def ours_to_goal(setup: Setup) -> Figures:
     game, seconds = setup.game("train"), 0.0
     speaker = setup.speaker("epsilon_greedy", game)
     assert isinstance(speaker, EmbeddingSpeaker)
-    updates = train_speaker(speaker, game, setup.course("epsilon_greedy"), 0)
+    updates = train_speaker(speaker, optimiser_for(speaker), game, setup.course("epsilon_greedy"), 0)
     for check in itertools.count(1):
         began = time.perf_counter()
         done = list(itertools.islice(updates, UPDATES_PER_CHECK))

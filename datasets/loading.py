@@ -34,7 +34,6 @@ def load_images(
     split: SplitBy = "auto",
     seed: int = 0,
     track: Track = silent,
-    exact_copies_only: bool = False,
 ) -> ImageSet:
     """The images or features at `path`, or the drawn scenes. `seed` picks the classes and the splits."""
     if path is None:
@@ -57,7 +56,7 @@ def load_images(
     entries = list_images(root)
     chosen = _choose_classes([entry.label for entry in entries if not entry.fault], max_classes, seed)
     entries = [entry for entry in entries if entry.fault or entry.label in chosen]
-    listed, skipped, copies = _read_files(root, entries, track, exact_copies_only)
+    listed, skipped, copies = _read_files(root, entries, track)
     images = _without_copies(listed, split, seed)
     return replace(images, skipped_files=skipped, duplicate_files={**images.duplicate_files, **copies})
 
@@ -68,7 +67,7 @@ def _choose_classes(labels: Sequence[str], most: int | None, seed: int) -> set[s
 
 
 def _read_files(
-    root: Path, entries: list[Entry], track: Track, exact_copies_only: bool
+    root: Path, entries: list[Entry], track: Track
 ) -> tuple[list[Item], dict[str, str], dict[str, str]]:
     """The usable images; why each other file is not; and each near copy, with the file that stands for it."""
     items: list[tuple[Item, Finding]] = []
@@ -78,12 +77,8 @@ def _read_files(
         if fault := entry.fault or found.fault:
             skipped[name] = fault
         else:
-            items.append(
-                (
-                    (Photograph(entry.path, name, found.digest, entry.box), entry.label, entry.split or ""),
-                    found,
-                )
-            )
+            photograph = Photograph(entry.path, name, found.digest, entry.box)
+            items.append(((photograph, entry.label, entry.split or ""), found))
     if not items:
         example = "".join(f"; {name}: {fault}" for name, fault in list(skipped.items())[:1])
         raise InputError(f"data: none of the {len(entries)} images listed in '{root}' can be read{example}")
@@ -93,7 +88,7 @@ def _read_files(
     )
     first = {pair[1].digest: pair for pair in reversed(ranked)}
     distinct = [pair for pair in ranked if first[pair[1].digest] is pair]
-    pairs = {} if exact_copies_only else near_copies([found for _, found in distinct])
+    pairs = near_copies([found for _, found in distinct])
     kept_for = {distinct[copy][1].digest: distinct[original][0][0].name for copy, original in pairs.items()}
     copies = {item[0].name: kept_for[found.digest] for item, found in items if found.digest in kept_for}
     return [item for item, found in items if found.digest not in kept_for], skipped, copies

@@ -47,13 +47,20 @@ class Course:
     evaluation_games: int
 
 
+def optimiser_for(speaker: EmbeddingSpeaker) -> torch.optim.Optimizer:
+    return torch.optim.Adam(speaker.network.parameters(), betas=(0.9, 0.99), fused=True)
+
+
 def train_speaker(
-    speaker: EmbeddingSpeaker, game: AttributeGame, course: Course, seed: int
+    speaker: EmbeddingSpeaker,
+    optimiser: torch.optim.Optimizer,
+    game: AttributeGame,
+    course: Course,
+    seed: int,
+    start: int = 0,
 ) -> Iterator[dict[str, float]]:
     """Yields each update's value error and mean evaluation reward."""
-    network = speaker.network
-    optimiser = torch.optim.Adam(network.parameters(), course.learning_rate, betas=(0.9, 0.99), fused=True)
-    for update in range(course.updates):
+    for update in range(start, course.updates):
         rng = derive_rng(seed, "update", update)
         long = update % UPDATES_PER_LONG_ONE == UPDATES_PER_LONG_ONE - 1
         practice = course.practice_games if long else min(SHORT_PRACTICE, course.practice_games)

@@ -44,7 +44,7 @@ def check_arena(arena: Arena, out: Path = Path()) -> Needs:
             )
     shapes = _encoder_shapes(arena)
     needs = estimate_needs(arena, shapes)
-    check_room(needs, arena.hardware.device, out)
+    check_room(needs, arena.hardware.device, out, "use fewer agents, or a smaller batch, state or message")
     for keys, shape in zip(config.agents, shapes, strict=True):
         concepts = shape.concepts * reads_concepts(keys)
         with initialising(0):
@@ -69,13 +69,17 @@ def check_arena(arena: Arena, out: Path = Path()) -> Needs:
 
 def _encoder_shapes(arena: Arena) -> list[Shape]:
     """One for each entry of `agents`."""
+    if not arena.images.arrays and (classes := len(arena.images.training_classes)) < 2:
+        raise InputError(
+            f"data: encoders learn to tell classes apart, and there is {classes}; give 2 or more"
+        )
     known: dict[object, Shape] = {}
     shapes = []
     for keys in arena.config.agents:
         perception = arena.perceptions[arena.config.places[keys.names[0]]]
         if (kind := (keys.encoder.model_dump_json(), arena.vision(keys))) not in known:
-            with _blaming("encoder", keys.encoder), initialising(0):
-                known[kind] = _check_encoder(perception)
+            with _blaming("encoder", keys.encoder):
+                known[kind] = measure_encoder(perception)
         if perception.feed.concepts and not known[kind].concepts:
             raise InputError(
                 f"agents: the sender of '{perception.name}' needs concepts, and its encoder has none; "
@@ -127,14 +131,11 @@ def _expect(value: Any, shape: tuple[int | None, ...], what: str) -> None:
 
 
 @torch.no_grad()
-def _check_encoder(perception: Features) -> Shape:
+@initialising(0)
+def measure_encoder(perception: Features) -> Shape:
     if not isinstance(perception, Perception):
         return Shape(perception.neutral(np.arange(1)).shape[1], 0)
     trunk, classes = perception.trunk, len(perception.views.images.training_classes)
-    if classes < 2:
-        raise InputError(
-            f"data: encoders learn to tell classes apart, and there is {classes}; give 2 or more"
-        )
     backbone = trunk.rehearse()
     frozen, body = trunk.vision.divide(backbone)
     inputs = frozen.eval()(

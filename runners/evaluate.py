@@ -136,7 +136,7 @@ def _images(runs: Sequence[Run], data: str | Path | None) -> tuple[ImageSet, int
 
 def _is_own(run: Run, data: str | Path) -> bool:
     try:
-        images = make_images(_changed(run.config, {"data.path": str(data)}), run.track, run.folder)
+        images = make_images(_changed(run.config, {"data.path": str(data)}), run.track)
     except InputError:  # other data need not suit the run's split; if it is unreadable, loading it says so
         return False
     return bool(identity(images) == run.manifest["fingerprint"])

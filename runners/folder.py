@@ -181,17 +181,14 @@ class RunFolder:
             yield
 
     def check_images(self, images: "ImageSet") -> None:
-        if not self.manifest.exists() or (before := read_json(self.manifest))["fingerprint"] == identity(
-            images
-        ):
+        before = read_json(self.manifest) if self.manifest.exists() else None
+        if before is None or before["fingerprint"] == identity(images):
             return
-        change = f"{before['images']} images then, {len(images)} now"
-        if known := set(before.get("digests", ())):
-            new = [picture.name for picture in images.pictures if picture.digest not in known]
-            if new:
-                change += f"; {len(new)} new or edited, such as '{new[0]}'"
-            elif len(images) == len(known):
-                change = "the images are the same, but a label, an attribute or a split has changed"
+        change, known = f"{before['images']} images then, {len(images)} now", set(before["digests"])
+        if new := [picture.name for picture in images.pictures if picture.digest not in known]:
+            change += f"; {len(new)} new or edited, such as '{new[0]}'"
+        elif len(images) == len(known):
+            change = "the images are the same, but a label, an attribute or a split has changed"
         raise InputError(
             f"data: the images or their labels differ from those that '{self.path}' was trained on "
             f"({change}); restore them, or start a new run"

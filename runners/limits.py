@@ -1,7 +1,7 @@
 """Estimate a run's memory and disk before it starts, and refuse one that the machine cannot hold."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,14 @@ import psutil
 import torch
 
 from refpop.agents.encoders.perception import Perception
+from refpop.agents.encoders.trunks import Trunk
 from refpop.datasets.cache import cache_root, cache_sizes
 from refpop.datasets.errors import InputError
+from refpop.envs.attribute_rules import Flags
 from refpop.populations.training import PAIRS_PER_CHUNK, PAIRS_PER_CHUNK_ELSEWHERE
 from refpop.runners.arena import Arena
 from refpop.runners.assembly import make_agent
+from refpop.runners.listeners_schema import ListenersConfig
 from refpop.runners.sections import OwnPart
 
 FLOAT, HALF = 4, 2
@@ -22,6 +25,8 @@ BASE_MEMORY = 900e6  # Python, torch, and one encoder in training
 COPIES_IN_MEMORY, COPIES_ON_DISK = 10, 7
 # Floats that the backward pass keeps, for each symbol of the vocabulary and for each unit of a state.
 PER_SYMBOL, PER_UNIT = 8, 12
+# Bytes to draw whether one listener understands one attribute, and for the attribute game's pictures.
+PER_UNDERSTANDING, LISTENERS_FOLDER = 18, 12e6
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,8 @@ def estimate_needs(arena: Arena, shapes: Sequence[Shape]) -> Needs:
         widest = max(widest, sum(getattr(part, "hidden", 0) for part in (keys.sender, keys.receiver)))
         if isinstance(perception, Perception):
             trunks[perception.trunk] = shape
-    for trunk, shape in trunks.items():
-        cache += (
-            views * shape.inputs * (1 if trunk.vision.train == "whole" else HALF) + FLOAT * shape.backbone
-        )
-        folder += FLOAT * shape.backbone
+    cache += _trunks_in_cache(trunks)
+    folder += FLOAT * sum(shape.backbone for shape in trunks.values())
     chunk = PAIRS_PER_CHUNK.get(arena.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
     pairs = min(chunk, len(config.players("sender")), len(config.players("receiver")))
     shown = max(batch, game.distractors + 1) if game.sampling == "uniform" else batch * (game.distractors + 1)
@@ -84,13 +86,33 @@ def estimate_needs(arena: Arena, shapes: Sequence[Shape]) -> Needs:
     return Needs(BASE_MEMORY + memory + FLOAT * pairs * batch * step + exams, cache, folder)
 
 
-def check_room(needs: Needs, device: torch.device, out: Path) -> None:
+def estimate_listeners(config: ListenersConfig, hard: Flags, shapes: Mapping[Trunk, Shape]) -> Needs:
+    """`shapes` has one for each perception module."""
+    scoring = config.evaluation
+    scores = FLOAT * sum(len(trunk.views) * shape.features for trunk, shape in shapes.items())
+    kept = scoring.cluster_episodes * config.speaker.hidden + scoring.episodes * len(scoring.practice_games)
+    memory = (
+        BASE_MEMORY
+        + 4 * (scores + FLOAT * kept)
+        + PER_UNDERSTANDING * hard.size * config.listeners.per_cluster
+    )
+    cache = _trunks_in_cache(shapes) + scores + FLOAT * sum(shape.weights for shape in shapes.values())
+    return Needs(memory, cache, 2 * scores + LISTENERS_FOLDER)
+
+
+def _trunks_in_cache(shapes: Mapping[Trunk, Shape]) -> int:
+    return sum(
+        len(trunk.views) * shape.inputs * (1 if trunk.vision.train == "whole" else HALF)
+        + FLOAT * shape.backbone
+        for trunk, shape in shapes.items()
+    )
+
+
+def check_room(needs: Needs, device: torch.device, out: Path, remedy: str) -> None:
+    """`remedy` says how to need less memory."""
     memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
     if needs.memory > memory:
-        raise InputError(
-            f"this run needs {needs}, and the machine has {_size(memory)} of memory; "
-            "use fewer agents, or a smaller batch, state, vocabulary or message"
-        )
+        raise InputError(f"this run needs {needs}, and the machine has {_size(memory)} of memory; {remedy}")
     # What the cache holds may be just what this run needs.
     if needs.cache > (free := _free(cache_root())) and needs.cache > free + sum(cache_sizes().values()):
         raise InputError(

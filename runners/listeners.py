@@ -17,8 +17,7 @@ from refpop.agents.encoders.attribute_net import AttributeNet
 from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.scaling import Feed
 from refpop.agents.encoders.trunks import Vision
-from refpop.agents.encoders.weights import as_bytes, load_weights
-from refpop.agents.hardware import Hardware, initialising
+from refpop.agents.hardware import CPU, Hardware, initialising
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import ImageSet
@@ -26,16 +25,20 @@ from refpop.datasets.progress import Track
 from refpop.datasets.seeds import derive_seed
 from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
-from refpop.populations.attribute_training import Course, train_speaker
+from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
 from refpop.runners.board import fresh_writer
-from refpop.runners.figures import as_pixels
+from refpop.runners.checkpoints import load_checkpoint, save_checkpoint
+from refpop.runners.checks import measure_encoder
+from refpop.runners.figures import as_file, as_pixels
 from refpop.runners.folder import RunFolder, read_json, write_atomically, write_json
+from refpop.runners.interrupts import deferred_interrupt
+from refpop.runners.limits import check_room, estimate_listeners
 from refpop.runners.listeners_figures import chosen_attributes, reward_curves
 from refpop.runners.listeners_schema import ListenersConfig
 from refpop.runners.looking import make_images, make_trunk, make_views
 from refpop.runners.terminal import Terminal
 
-UPDATES_PER_POINT = 20
+UPDATES_PER_POINT, UPDATES_PER_CHECKPOINT = 20, 100
 PROJECTED, SAMPLE_LISTENERS = 3000, 4
 # Without an LSTM there is far less to learn.
 NO_EMBEDDING_SHARE = 0.2
@@ -51,10 +54,8 @@ class Setup:
     perceptions: dict[str, Perception]  # of the speaker and of the listeners
 
     @classmethod
-    def of(
-        cls, config: ListenersConfig, hardware: Hardware, track: Track, folder: RunFolder | None = None
-    ) -> "Setup":
-        images, keys = with_attributes(make_images(config, track, folder), config.data.path), config.listeners
+    def of(cls, config: ListenersConfig, hardware: Hardware, track: Track) -> "Setup":
+        images, keys = with_attributes(make_images(config, track), config.data.path), config.listeners
         hard = hard_attributes(images.attribute_names, keys.by, keys.clusters, keys.hard_share, config.seed)
         for split in ("train", "test"):
             pool_of(images, split)
@@ -66,7 +67,6 @@ class Setup:
                 perceptions[role] = perceptions["speaker"]
                 continue
             trunk = make_trunk(Vision(**config.vision_with(changes)), views, config.seed, hardware, track)
-            trunk.rehearse()
             perceptions[role] = Perception(
                 name=role,
                 views=trunk.views,
@@ -117,9 +117,13 @@ def run_listeners(
 ) -> dict[str, Any]:
     """Train, test, and return what `results.json` holds."""
     hardware = Hardware.choose(config.device, config.precision)
-    setup = Setup.of(config, hardware, terminal.track, folder)
+    setup = Setup.of(config, hardware, terminal.track)
     images = setup.images
     terminal.introduce(images, hardware)
+    shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(setup.perceptions.values())}
+    needs = estimate_listeners(config, setup.hard, shapes)
+    check_room(needs, CPU.device, folder.path, "use fewer listeners or episodes")
+    terminal.say(f"It needs {needs}")
     with folder.claim(config, resume, images):
         if folder.results.exists():
             return read_json(folder.results)
@@ -140,7 +144,7 @@ def run_listeners(
                     _train(policy, speaker, training, setup, folder, writer, track)
                 policies[policy] = _test(policy, speaker, test, config, writer, track)
             curves = reward_curves(policies)
-            curves.savefig(folder.path / "rewards.png", dpi=150)
+            write_atomically(folder.path / "rewards.png", as_file(curves, dpi=150))
             writer.add_image("rewards", as_pixels(curves), dataformats="HWC")
         write_json(
             folder.results,
@@ -167,27 +171,34 @@ def _train(
     writer: SummaryWriter,
     track: Track,
 ) -> None:
-    """A policy that a stopped run had finished is loaded instead, with its curves."""
-    weights, record = folder.checkpoint(policy), folder.checkpoint(policy).with_suffix(".json")
-    course, finished = setup.course(policy), record.exists()
-    updates: Iterable[dict[str, float]]
-    if finished:
-        load_weights(speaker.network, weights)
-        updates = read_json(record)["updates"]
-    else:
-        seed = derive_seed(setup.config.seed, policy)
-        updates = track(train_speaker(speaker, game, course, seed), course.updates, "Training")
-    history = []
-    for readings in updates:
-        if not np.isfinite(readings["value_error"]):
-            raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
-        history.append(readings)
-        for name in readings if len(history) % UPDATES_PER_POINT == 0 else ():
-            recent = fmean(each[name] for each in history[-UPDATES_PER_POINT:])
-            writer.add_scalar(f"training_{name}/{policy}", recent, len(history))
-    if not finished:
-        write_atomically(weights, as_bytes(speaker.network))
-        write_json(record, {"updates": history})
+    """Goes on from the policy's checkpoint, which also holds its curves."""
+    course, file, optimiser = setup.course(policy), folder.checkpoint(policy), optimiser_for(speaker)
+    curves: dict[str, list[float]] = {"value_error": [], "reward": []}
+    if file.exists():
+        curves = load_checkpoint(file, speaker.network, optimiser)
+
+    def show(done: int) -> None:
+        for name, values in curves.items() if done % UPDATES_PER_POINT == 0 else ():
+            writer.add_scalar(
+                f"training_{name}/{policy}", fmean(values[done - UPDATES_PER_POINT : done]), done
+            )
+
+    start, seed = len(curves["reward"]), derive_seed(setup.config.seed, policy)
+    for done in range(1, start + 1):
+        show(done)
+    updates = train_speaker(speaker, optimiser, game, course, seed, start)
+    with deferred_interrupt() as interrupted:
+        for done, readings in enumerate(track(updates, course.updates - start, "Training"), start + 1):
+            if not np.isfinite(readings["value_error"]):
+                raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
+            for name, value in readings.items():
+                curves[name].append(value)
+            show(done)
+            stopping = interrupted.is_set()
+            if stopping or done % UPDATES_PER_CHECKPOINT == 0 or done == course.updates:
+                save_checkpoint(file, speaker.network, curves, optimiser)
+            if stopping:
+                break
 
 
 def _test(

@@ -11,21 +11,13 @@ from refpop.datasets.imageset import ImageSet
 from refpop.datasets.loading import load_images
 from refpop.datasets.progress import Track, silent
 from refpop.datasets.views import Views
-from refpop.runners.folder import RunFolder, read_json
 from refpop.runners.schema import Setting
 
 
-def make_images(config: Setting, track: Track = silent, folder: RunFolder | None = None) -> ImageSet:
-    """With `folder`, as that run read them. Runs of refpop 0.1 list no digests, and kept near copies."""
+def make_images(config: Setting, track: Track = silent) -> ImageSet:
     data = config.data
-    early = bool(folder and folder.manifest.exists() and "digests" not in read_json(folder.manifest))
     return load_images(
-        data.path,
-        max_classes=data.max_classes,
-        split=data.split,
-        seed=config.seed,
-        track=track,
-        exact_copies_only=early,
+        data.path, max_classes=data.max_classes, split=data.split, seed=config.seed, track=track
     )
 
 

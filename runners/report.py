@@ -62,7 +62,7 @@ class Album:
 def report(run: Run, out: Path) -> None:
     evaluation, arena = evaluate(run), run.arena
     agents, recorder, album = run.trained(arena, run.survivors), Recorder(arena, "test"), Album(run.images)
-    language = run.results.get("language") or recorder.results(agents)
+    language = run.results["language"]
     senders = [agent for agent in agents if agent.speaker and not agent.channel.continuous]
     corpora = {agent.name: recorder.corpus(agent) for agent in _few(senders, MOST_DICTIONARIES)}
     baselines = dict(mean_scores(language, "baseline"))

@@ -20,7 +20,7 @@ from refpop.runners.arena import Arena
 from refpop.runners.assembly import make_callbacks
 from refpop.runners.board import Board
 from refpop.runners.callbacks import Callback
-from refpop.runners.checkpoints import load_checkpoint, save_checkpoint
+from refpop.runners.checkpoints import load_checkpoint, save_checkpoint, weights_of
 from refpop.runners.checks import check_arena
 from refpop.runners.corpora import Recorder
 from refpop.runners.curves import describe_pairs, points
@@ -37,7 +37,7 @@ from refpop.runners.text import slug
 def rehearse(config: Config, folder: RunFolder, terminal: Terminal) -> Arena:
     """Raise whatever would stop the run, before any work."""
     hardware = Hardware.choose(config.device, config.precision)
-    images = make_images(config, terminal.track, folder)
+    images = make_images(config, terminal.track)
     folder.check_images(images)
     terminal.introduce(images, hardware)
     # Agents that have begun to learn must go on with the very encoders that they began with.
@@ -68,13 +68,13 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
         trainer, chance = arena.trainer(agents), arena.dealer("train").chance
         marks = {"step": 0.0, "best_accuracy": -1.0}
         if folder.checkpoint("last").exists():
-            marks = load_checkpoint(folder.checkpoint("last"), dict(enumerate(agents)), trainer.optimiser)
+            marks = load_checkpoint(folder.checkpoint("last"), weights_of(agents), trainer.optimiser)
             terminal.say(f"Resuming after step {marks['step']:.0f}")
         for callback in callbacks:
             callback.on_start(folder.path, int(marks["step"]))
         with closing(Board(folder, [agent.name for agent in agents], chance, int(marks["step"]))) as board:
             _train(arena, trainer, marks, folder, board, callbacks, terminal)
-            best = load_checkpoint(folder.checkpoint("best"), dict(enumerate(agents)))
+            best = load_checkpoint(folder.checkpoint("best"), weights_of(agents))
             step, images = int(best["step"]), arena.images
             results = {
                 "chance": chance,
@@ -149,11 +149,11 @@ def _train(
                 # The results are about the last generation, even if an earlier one did better.
                 if step > schedule.settled and accuracy >= marks["best_accuracy"]:
                     marks["best_accuracy"] = accuracy
-                    save_checkpoint(folder.checkpoint("best"), agents, marks)
+                    save_checkpoint(folder.checkpoint("best"), weights_of(agents), marks)
             stopping = interrupted.is_set()
             if event.validation or stopping:
                 trainer.check_finite()
-                save_checkpoint(folder.checkpoint("last"), agents, marks, trainer.optimiser)
+                save_checkpoint(folder.checkpoint("last"), weights_of(agents), marks, trainer.optimiser)
             if stopping:
                 break
 

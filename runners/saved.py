@@ -24,7 +24,7 @@ from refpop.envs.partners import AnyPartner, Partner, as_partner
 from refpop.populations.guests import Guest
 from refpop.populations.schedule import Schedule
 from refpop.runners.arena import Arena
-from refpop.runners.checkpoints import load_checkpoint
+from refpop.runners.checkpoints import load_checkpoint, weights_of
 from refpop.runners.config import load_config, read_tree
 from refpop.runners.folder import RunFolder, read_json
 from refpop.runners.looking import make_images
@@ -67,7 +67,7 @@ class Run:
     @cached_property
     def images(self) -> ImageSet:
         """The run's own images, with its splits."""
-        images = make_images(self.config, self.track, self.folder)
+        images = make_images(self.config, self.track)
         self.folder.check_images(images)
         return images if images.labelled else with_clusters(images, np.array(self.manifest["clusters"]))
 
@@ -78,7 +78,7 @@ class Run:
     @cached_property
     def schedule(self) -> Schedule:
         """Who played whom."""
-        return make_schedule(self.config, self.results.get("steps", self.config.train.steps))
+        return make_schedule(self.config, self.results["steps"])
 
     def arena_on(self, images: ImageSet) -> Arena:
         """Its encoders, looking at any images."""
@@ -87,7 +87,7 @@ class Run:
     def trained(self, arena: Arena, places: Sequence[int] | None = None) -> list[Agent]:
         """Its agents with their trained weights, seeing the images of one of its arenas."""
         agents = arena.agents(places)
-        load_checkpoint(self.folder.checkpoint("best"), {agent.place: agent for agent in agents})
+        load_checkpoint(self.folder.checkpoint("best"), weights_of(agents))
         return agents
 
     @cached_property
@@ -99,10 +99,7 @@ class Run:
     @cached_property
     def seen(self) -> set[str]:
         """The digests of all its images but those of the test."""
-        if "digests" in self.manifest:
-            digests, test = self.manifest["digests"], self.manifest["test"]
-        else:
-            digests, test = [picture.digest for picture in self.images.pictures], self.images.splits["test"]
+        digests, test = self.manifest["digests"], self.manifest["test"]
         return set(digests) - {digests[image] for image in test}
 
     @property
@@ -213,7 +210,7 @@ class Run:
 
     def _on_cpu(self, arena: Arena, place: int, table: Tensor) -> Agent:
         agent = arena.agent(place, table)
-        load_checkpoint(self.folder.checkpoint("best"), {place: agent})
+        load_checkpoint(self.folder.checkpoint("best"), weights_of([agent]))
         return agent
 
     def _look(self, name: str, role: str, files: Sequence[str | Path]) -> tuple[Agent, Tensor]:

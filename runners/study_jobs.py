@@ -45,7 +45,7 @@ class Job:
     def figures(self) -> dict[str, float]:
         """By metric. One that is undefined for this run is left out."""
         results = read_json(self.folder.results)
-        test, language = results["test"], results.get("language")
+        test, language = results["test"], results["language"]
         figures = {
             "test_accuracy": test["accuracy"],
             "validation_accuracy": results["validation"]["accuracy"],

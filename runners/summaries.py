@@ -23,7 +23,7 @@ def summarise_population(results: dict[str, Any], terminal: Terminal) -> None:
     kinds = defaultdict(list)
     for name, report in encoders.items():
         kinds[label[name]].append(report)
-    if results.get("classes", "given") != "given":
+    if results["classes"] != "given":
         terminal.say(f"The images have no labels. Their classes are {results['classes']}")
 
     table = Table("agent", "encoder", "classifies", "concept AUC", title="Encoders, on held-out images")

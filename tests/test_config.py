@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, run_command
 from pydantic import BaseModel
 
-from refpop.runners import listeners_schema, schema
+from refpop.runners import listeners_schema, newcomer_schema, parts_schema, schema, study_schema
 from refpop.runners.config import dump_config, load_config
 from refpop.runners.schema import Config
 
@@ -104,21 +104,26 @@ def test_shipped_configs_are_found_anywhere_and_survive_a_dump(name, tmp_path, m
     assert load_config(Config, "again.yaml") == config
 
 
-@pytest.mark.parametrize(("module", "page"), [(schema, "config.md"), (listeners_schema, "listeners.md")])
-def test_the_reference_gives_every_key_with_its_default(module, page):
+@pytest.mark.parametrize(
+    ("page", "modules"),
+    [
+        ("config.md", [schema, parts_schema]),
+        ("listeners.md", [listeners_schema]),
+        ("studies.md", [study_schema, newcomer_schema]),
+    ],
+)
+def test_the_reference_gives_every_key_with_its_default_and_meaning(page, modules):
     text = (ROOT / "docs" / page).read_text().rpartition("## Keys")[2]
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", text, re.MULTILINE)
-    models = [
-        kind for kind in vars(module).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
+    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*) \|$", text, re.MULTILINE)
+    fields = [
+        (key, model.model_fields[key])
+        for module in modules
+        for model in vars(module).values()
+        if isinstance(model, type) and issubclass(model, BaseModel) and model.__module__ == module.__name__
+        for key in model.__annotations__.keys() - {"type"}
     ]
-    own = [
-        (model, key)
-        for model in models
-        if model.__module__ == module.__name__
-        for key in model.__annotations__
-    ]
-    fields = [(key, model.model_fields[key].default) for model, key in own if key != "type"]
-    assert {key for key, _ in rows} == {key for key, _ in fields}
-    for key, default in fields:
-        if isinstance(default, str | int | float):
-            assert (key, f"`{str(default).lower()}`") in rows
+    meanings = [(key, field.description or "See below.") for key, field in fields]
+    assert sorted((key, meaning) for key, _, meaning in rows) == sorted(meanings)
+    for (key, field), (_, meaning) in zip(fields, meanings, strict=True):
+        if isinstance(default := getattr(field.default, "type", field.default), str | int | float):
+            assert (key, f"`{str(default).lower()}`", meaning) in rows

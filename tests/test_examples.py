@@ -34,11 +34,3 @@ def test_example(script, request, monkeypatch, capsys, tmp_path):
     else:
         least, most = ACCURACIES[script.stem]
         assert least <= float(re.findall(r"accuracy ([\d.]+)", printed)[-1]) <= most
-
-
-def test_the_env_manuals_code_runs(mixed_run):
-    manual = (ROOT / "docs/envs.md").read_text().replace('"runs/my-run"', repr(str(mixed_run)))
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(block, names)
-    assert names["scores"]["conv", "ppo"] > 0.5

@@ -1,10 +1,13 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
 from helpers import ROOT, events_of, results_of, run_command
+from safetensors.torch import load_file
 
 from refpop.datasets.loading import load_images
+from refpop.populations.attribute_training import train_speaker
 
 QUICK = """
 data: {views: 2}
@@ -67,7 +70,7 @@ def test_tensorboard_holds_curves_pictures_and_labelled_embeddings(finished):
 
 def test_a_stopped_run_keeps_its_finished_policies_and_ends_the_same(finished, tmp_path):
     stopped = shutil.copytree(finished, tmp_path / "stopped")
-    for lost in ("results.json", "checkpoints/active.json"):
+    for lost in ("results.json", "checkpoints/active.safetensors"):
         (stopped / lost).unlink()
     kept = (stopped / "checkpoints/epsilon_greedy.safetensors").stat().st_mtime_ns
     assert run_command("--resume", "--out", stopped, command="listeners") == 0
@@ -85,3 +88,19 @@ def test_bad_input_gives_one_line(photos, tmp_path, capsys, extra, message):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "run").exists()
+
+
+def test_ctrl_c_saves_a_policy_half_way(finished, tmp_path, monkeypatch):
+    def stopping(*arguments):
+        for done, readings in enumerate(train_speaker(*arguments), 1):
+            if done == 7:
+                signal.raise_signal(signal.SIGINT)
+            yield readings
+
+    arguments = ["--config", finished / "config.yaml", "--out", tmp_path, "--resume"]
+    with monkeypatch.context() as patch:
+        patch.setattr("refpop.runners.listeners.train_speaker", stopping)
+        assert run_command(*arguments, command="listeners") == 130
+    assert len(load_file(tmp_path / "checkpoints/epsilon_greedy.safetensors")["marks.reward"]) == 7
+    assert run_command(*arguments, command="listeners") == 0
+    assert results_of(tmp_path) == results_of(finished)

@@ -30,7 +30,7 @@ def test_a_speaker_finds_out_its_listeners_on_birds(tmp_path):
     assert run_command(*arguments, "--set=policies=[epsilon_greedy, no_embedding]", command="listeners") == 0
     modelled, blind = results_of(tmp_path)["policies"].values()
     assert modelled["reward"]["20"] > max(0.9, blind["reward"]["20"] + 0.4)
-    assert modelled["vi"] < 0.65 * modelled["vi_random"]
+    assert modelled["vi"] <= 0.55 * modelled["vi_random"]
 
 
 def test_dali_and_pillow_give_the_same_features():

@@ -159,7 +159,7 @@ class ProtoPNet(Encoder):
 
     @torch.no_grad()
     def _start_from_patches(self, maps: Tensor, labels: Tensor, rng: np.random.Generator) -> None:
-        """Start a class's prototypes in unlike groups of its patches: those groups that best mark the class."""
+        """Start a class's prototypes in unlike groups of its patches: those that best mark the class."""
         from sklearn.cluster import KMeans  # slow to import
 
         everyone = self.patches(maps[rng.permutation(len(maps))[:STARTING_VIEWS]].float())

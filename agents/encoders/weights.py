@@ -24,12 +24,9 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def as_bytes(module: nn.Module) -> bytes:
-    return save({name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()})
-
-
 def save_weights(module: nn.Module, path: Path) -> None:
-    path.write_bytes(as_bytes(module))
+    weights = {name: value.cpu().contiguous().clone() for name, value in module.state_dict().items()}
+    path.write_bytes(save(weights))
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
