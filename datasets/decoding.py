@@ -83,11 +83,11 @@ def inspect(path: Path, box: Box | None = None) -> Finding:
     try:
         with _open(path) as file:
             lossy = file.format in LOSSY
-        image = decode(path, box)
-        sketch = image.resize((SKETCH, SKETCH), Image.Resampling.BOX).tobytes().hex()
-        return Finding(
-            "", pixel_digest(image), sketch, image.width * image.height, lossy, path.stat().st_size
-        )
+        whole = decode(path)
+        # Copies are told by the whole photograph, since each may come with a slightly different box.
+        sketch = whole.resize((SKETCH, SKETCH), Image.Resampling.BOX).tobytes().hex()
+        digest = pixel_digest(whole.crop(clip_box(box, whole.size)) if box else whole)
+        return Finding("", digest, sketch, whole.width * whole.height, lossy, path.stat().st_size)
     except UnidentifiedImageError:
         return Finding("not an image")
     except Image.DecompressionBombError:

@@ -79,6 +79,7 @@ def test_a_run_rebuilds_every_kind_of_damaged_entry(photos, tmp_path, monkeypatc
     )
 
 
+@pytest.mark.slow  # the hub's client tries for half a minute
 def test_an_unreachable_hub_says_how_to_use_local_weights(photos, tmp_path):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # and never listens

@@ -78,6 +78,15 @@ def test_resized_and_recompressed_copies_are_left_out(tmp_path):
     }
 
 
+def test_a_copy_with_another_bounding_box_is_still_a_copy(cub):
+    trained, tested = cub / "images/cyan/0.png", cub / "images/cyan/7.png"
+    landscape(0).save(trained)
+    landscape(0).save(tested, "JPEG")
+    boxes = (cub / "bounding_boxes.txt").read_text().splitlines()
+    (cub / "bounding_boxes.txt").write_text("\n".join(["1 60 40 150 100", *boxes[1:]]))
+    assert load_images(cub).duplicate_files == {"images/cyan/7.png": "images/cyan/0.png"}
+
+
 def test_an_image_past_the_limit_is_skipped_unread_and_a_tiny_one_is_kept(photos, tmp_path):
     data = shutil.copytree(photos, tmp_path / "data")
     Image.new("RGB", (1, 1), "red").save(data / "red/dot.png")
@@ -113,7 +122,7 @@ def test_a_flat_folder_works_with_every_encoder_and_the_results_say_how(photos, 
         shutil.copy(file, flat / f"{file.parent.name}{file.name}")
     agents = [{"encoder": kind} for kind in ("convnet", "protopnet", "concept_whitening")]
     keys = quick_keys(**SMALL, agents=agents)
-    run = train(keys, {"data.clusters": 4}, data=flat, out=tmp_path / "run", quiet=True)
+    run = train(keys, {"data.clusters": 4, "precision": "bf16"}, data=flat, out=tmp_path / "run", quiet=True)
     assert run.results["classes"].startswith("4 clusters, found by k-means")
     assert min(pair["accuracy"] for pair in run.results["test"]["pairs"]) > 2 * run.results["chance"]
     assert evaluate(run)["pairs"] == run.results["test"]["pairs"]

@@ -121,9 +121,9 @@ class Trunk:
 
         @torch.no_grad()
         def build(folder: Path) -> None:
-            device = self.hardware.device
+            device, inputs = self.hardware.device, self.inputs
             rest = self.vision.divide(self.backbone)[1].network.to(device).eval()
-            maps = (rest(load_inputs(self.inputs, batch, device)) for batch in in_batches(rows))
+            maps = (rest(load_inputs(inputs, batch, device)) for batch in in_batches(rows))
             with self.hardware.autocast():
                 write_rows(folder / INPUTS, (m.float().mean((2, 3)).cpu().numpy() for m in maps), len(rows))
 
