@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import awa2_folder, cub_folder
-from refpop.datasets.tables import read_index, read_lines, read_table
+from refpop.datasets.tables import plain, read_index, read_lines, read_table
 
 Labels = tuple[list[str], NDArray[np.float64]]  # names, and values [N, A]
 IMAGE_COLUMNS, CLASS_COLUMNS = ("file", "filename", "image"), ("class", "label")
@@ -78,49 +78,63 @@ def _from_class_matrix(images: ImageSet, folder: Path, path: Path, width: int) -
 def _per_image(
     images: ImageSet, by_class: Mapping[str, NDArray[np.float64]], path: Path
 ) -> NDArray[np.float64]:
+    loosely = {plain(name): row for name, row in by_class.items()}
     for name in images.class_names:
-        if name not in by_class:
+        if plain(name) not in loosely:
             raise InputError(f"data: '{path}' has no row for the class '{name}'; add one")
-    return np.array([by_class[name] for name in images.class_names])[images.labels]
+    return np.array([by_class.get(name, loosely[plain(name)]) for name in images.class_names])[images.labels]
 
 
 def _from_csv(images: ImageSet, path: Path) -> Labels:
-    header, rows = read_table(
-        path,
-        lambda row: row[0] in IMAGE_COLUMNS + CLASS_COLUMNS and any(row[1:]),
-        "'file' or 'class', then the attributes' names",
-    )
-    while not header[-1]:
-        header.pop()
-    names, table = header[1:], {}
-    for name, uses in Counter(names).items():
-        if uses > 1 or not name:
-            raise InputError(
-                f"data: '{path}' has a blank or repeated column name '{name}'; name each column once"
-            )
-    for line, (key, *cells) in rows:
-        key = key.replace("\\", "/").removeprefix("./")
-        if key in table:
-            raise InputError(f"data: line {line} of '{path}' repeats '{key}'; keep one row")
-        if len(cells) < len(names) or any(cells[len(names) :]):
-            raise InputError(
-                f"data: line {line} of '{path}' has {len(cells)} values for {len(names)} attributes"
-            )
-        table[key] = np.array([_value(cell, path, line) for cell in cells[: len(names)]])
-    if header[0].lower() in CLASS_COLUMNS:
+    keyed_by, names, table = _read_csv(path)
+    if keyed_by in CLASS_COLUMNS:
         return names, _per_image(images, table, path)
+    loosely = {plain(name): row for name, row in table.items()}
     # A bare file name will do where only one image has it.
-    bare = Counter(PurePosixPath(picture.name).name for picture in images.pictures)
-    values = []
-    for picture in images.pictures:
-        short = PurePosixPath(picture.name).name
-        key = short if picture.name not in table and bare[short] == 1 else picture.name
-        if key not in table:
+    bare = [plain(PurePosixPath(picture.name).name) for picture in images.pictures]
+    uses, values = Counter(bare), []
+    for picture, short in zip(images.pictures, bare, strict=True):
+        key = short if plain(picture.name) not in loosely and uses[short] == 1 else plain(picture.name)
+        if key not in loosely:
             raise InputError(
                 f"data: '{path}' has no row for the file '{picture.name}'; add one with that path"
             )
-        values.append(table[key])
+        values.append(table.get(picture.name, loosely[key]))
     return names, np.array(values)
+
+
+def _read_csv(path: Path) -> tuple[str, list[str], dict[str, NDArray[np.float64]]]:
+    """What its rows stand for, the attributes' names, and the values by file or class."""
+    keys = IMAGE_COLUMNS + CLASS_COLUMNS
+    header, rows = read_table(
+        path,
+        lambda row: any(key in row for key in keys) and sum(map(bool, row)) > 1,
+        "'file' or 'class', and the attributes' names",
+    )
+    titles = [title.lower() for title in header]
+    keyed_by = next(key for key in keys if key in titles)
+    columns = [place for place, title in enumerate(titles) if title and title not in keys]
+    names, table = [header[place] for place in columns], {}
+    if not names:
+        raise InputError(f"data: '{path}' has no column for an attribute; add one")
+    for name, uses in Counter(names).items():
+        if uses > 1:
+            raise InputError(f"data: '{path}' has the repeated column name '{name}'; name each column once")
+    key_column = titles.index(keyed_by)
+    # A first column with no name is a row number.
+    used = {0, *(place for place, title in enumerate(titles) if title)}
+    for line, cells in rows:
+        if len(cells) <= max(used) or any(cell for place, cell in enumerate(cells) if place not in used):
+            raise InputError(
+                f"data: line {line} of '{path}' has {len(cells) - 1} values for {len(names)} attributes; "
+                "give each column a name, and each row a cell in it"
+            )
+        key = cells[key_column].replace("\\", "/").removeprefix("./")
+        if not key or key in table:
+            fault = f"repeats '{key}'; keep one row" if key else f"has no {keyed_by}"
+            raise InputError(f"data: line {line} of '{path}' {fault}")
+        table[key] = np.array([_value(cells[place], path, line) for place in columns])
+    return keyed_by, names, table
 
 
 def _value(cell: str, path: Path, line: int) -> float:

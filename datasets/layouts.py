@@ -1,6 +1,5 @@
 """Recognise how a folder of images is laid out, and list what is in it."""
 
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from refpop.datasets.decoding import IMAGE_SUFFIXES, Box
 from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import UNLABELLED
-from refpop.datasets.tables import read_columns, read_index, read_lines
+from refpop.datasets.tables import plain, read_columns, read_index, read_lines
 
 SPLIT_SPELLINGS = {
     "train": "train",
@@ -138,10 +137,6 @@ def _list_folders(root: Path) -> list[Entry]:
 
 def _spelt_alike(entries: list[Entry]) -> list[Entry]:
     """`test/Cat` is the class `train/cat`, and not one that training never saw."""
-
-    def plain(label: str) -> str:
-        return unicodedata.normalize("NFC", label).casefold().strip()
-
     trained = {entry.label for entry in entries if entry.split == "train"}
     spelling = {plain(label): label for label in sorted(trained)}
     return [
@@ -177,7 +172,8 @@ def _list_csv(root: Path) -> list[Entry]:
         if split and path.suffix.lower() == ".csv":
             rows = read_columns(path, ("filename", "label"))
             entries += [Entry(root / "images" / file, label, split) for file, label in rows]
-    return entries
+    spelling = {plain(entry.label): entry.label for entry in reversed(entries)}
+    return [replace(entry, label=spelling[plain(entry.label)]) for entry in entries]
 
 
 def _list_awa2(root: Path) -> list[Entry]:

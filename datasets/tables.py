@@ -1,12 +1,18 @@
 """CSV files as people and spreadsheets save them, and the index files of public image sets."""
 
 import csv
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
 from refpop.datasets.errors import InputError
 
 Rows = list[tuple[int, list[str]]]  # each with its line number
+
+
+def plain(name: str) -> str:
+    """What two spellings of one name share, whatever their letter case and however accents were saved."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def read_lines(path: Path) -> list[str]:

@@ -55,6 +55,7 @@ def test_awa2_is_split_by_class_and_minus_one_is_missing(tmp_path):
     [
         "class,warm,bright\nred,1,0.25\nyellow,,0\n",
         "\ufeffMy labels;;\r\n\r\nClass;warm;bright;\r\nred;TRUE;0,25;\r\n;;;\r\nyellow;;no;\r\n",
+        ",warm,,bright,class\n0,1,,0.25,Red\n1,,,0,YELLOW\n",
         "file,warm,bright\n" + "".join(f"red\\{i}.png,1,25%\n./yellow/{i}.png,NA,0\n" for i in range(4)),
     ],
 )

@@ -54,28 +54,22 @@ def test_other_data_and_other_runs_never_bring_back_an_image_that_was_trained_on
     assert 0 < across["images"] == tested - across["left_out_as_seen"] < tested
 
 
-@pytest.mark.parametrize("role", ["sender", "receiver"])
-def test_a_newcomer_learns_the_frozen_populations_language(three, tmp_path, role):
-    before = three.folder.checkpoint("best").read_bytes()
-    arguments = f"--role={role}", "--steps=40", "--threshold=0.65", f"--out={tmp_path}"
-    assert run_command(three.folder.path, *arguments, command="newcomer") == 0
+@pytest.mark.parametrize(("role", "encoder"), [("sender", "convnet"), ("receiver", "protopnet")])
+def test_a_newcomer_with_any_encoder_learns_the_frozen_populations_language(
+    mixed_run, tmp_path, role, encoder
+):
+    before = (best := mixed_run / "checkpoints/best.safetensors").read_bytes()
+    arguments = f"--role={role}", f"--encoder={encoder}", "--steps=30", "--threshold=0.6", f"--out={tmp_path}"
+    assert run_command(mixed_run, *arguments, "--set=encoder.epochs=0.5", command="newcomer") == 0
     found = json.loads((tmp_path / "newcomer.json").read_text())
+    assert found["encoder"] == encoder
     for course in (found["with_population"], found["from_scratch"]):
-        assert course["curve"]["0"] < 0.35 < 0.65 < course["test_accuracy"]
-        assert course["steps_to_threshold"] == min(
-            int(s) for s, value in course["curve"].items() if value >= 0.65
-        )
+        assert course["curve"]["0"] < 0.35 < 0.6 < course["test_accuracy"]
+        reached = [int(step) for step, value in course["curve"].items() if value >= 0.6]
+        assert course["steps_to_threshold"] == min(reached)
     assert found["with_population"]["curve"] != found["from_scratch"]["curve"]
-    assert three.folder.checkpoint("best").read_bytes() == before
+    assert best.read_bytes() == before
     assert (tmp_path / "newcomer.pdf").exists()
-
-
-def test_a_newcomer_brings_any_encoder(mixed_run, tmp_path):
-    arguments = "--encoder=protopnet", "--set=encoder.concepts=20", "--steps=30", f"--out={tmp_path}"
-    assert run_command(mixed_run, *arguments, command="newcomer") == 0
-    found = json.loads((tmp_path / "newcomer.json").read_text())
-    assert found["encoder"] == "protopnet"
-    assert found["with_population"]["test_accuracy"] > 0.6
 
 
 def test_export_writes_a_line_for_each_message_and_a_row_for_each_line(three):

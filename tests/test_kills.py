@@ -89,7 +89,7 @@ def test_kills_at_twenty_random_moments_change_nothing(command, keys, photos, tm
     (data / "attributes.csv").write_text("class,r,g,b\nred,1,0,0\nyellow,1,1,0\ngreen,0,1,0\ncyan,0,1,1")
     file.write_text(yaml.safe_dump(keys))
     arguments = [*command.split(), str(file), f"--data={data}", "--device=cpu"]
-    finishes(["--help"], tmp_path)  # starts the server, off the clock
+    finishes(["train", "--help"], tmp_path)  # starts the server, off the clock
     began = time.perf_counter()
     assert finishes(arguments, tmp_path / "unbroken")
     seconds, expected = time.perf_counter() - began, outcome(tmp_path / "unbroken")
