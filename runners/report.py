@@ -110,11 +110,9 @@ def _embedded(figure: Figure, dpi: int = 110) -> str:
 
 def _curves(run: Run) -> str | None:
     lines: dict[str, dict[str, list[dict[int, float]]]] = defaultdict(lambda: defaultdict(lambda: [{}]))
-    overall = {
-        "all/accuracy": "training",
-        "all/validation_accuracy": "validation",
-        "all/validation_worst_pair": "worst pair",
-    }
+    overall = {"all/accuracy": "training", "all/validation_accuracy": "validation"}
+    if len(run.results["test"]["pairs"]) > 1:
+        overall["all/validation_worst_pair"] = "worst pair"
     for record in read_history(run.folder):
         for tag, value in record["points"].items():
             if tag in overall:
