@@ -10,7 +10,7 @@ run: install
 test: install
 	$(BIN)/pytest -n 2
 
-# Kills runs at random moments, and installs a wheel in a new venv.
+# Kills at random moments, a Dask cluster, the manual's examples, a wheel in a new venv, and the like.
 test-slow: install
 	$(BIN)/pytest -n 2 -m slow
 

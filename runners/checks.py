@@ -37,14 +37,14 @@ def check_arena(arena: Arena, out: Path = Path()) -> Needs:
     config, schedule = arena.config, arena.schedule
     for split in ("train", "val", "test"):
         arena.dealer(split)
+    shapes = _encoder_shapes(arena)
+    needs = estimate_needs(arena, shapes)
+    check_room(needs, arena.hardware.device, out, "use fewer agents, or a smaller batch, state or message")
     with _blaming("pairing", config.pairing):
         if not schedule.among_present(schedule.partners, schedule.steps - 1):
             raise InputError(
                 "pairing: no pair is left to train at the end; hold out fewer, or keep more agents"
             )
-    shapes = _encoder_shapes(arena)
-    needs = estimate_needs(arena, shapes)
-    check_room(needs, arena.hardware.device, out, "use fewer agents, or a smaller batch, state or message")
     for keys, shape in zip(config.agents, shapes, strict=True):
         concepts = shape.concepts * reads_concepts(keys)
         with initialising(0):

@@ -21,7 +21,17 @@ ACCURACIES = {
 }
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+SCRIPTS = [
+    pytest.param(
+        path,
+        id=path.stem,
+        marks=[pytest.mark.slow] * (path.stem in ("sb3_scripted", "sb3_invent_a_language")),
+    )
+    for path in sorted((ROOT / "examples").glob("*.py"))
+]
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_example(script, request, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     arguments = [str(request.getfixturevalue("mixed_run"))] if "RUN" in script.read_text() else []

@@ -77,7 +77,7 @@ def test_every_face_plays_the_trainers_games(run, monkeypatch):
     match = Match(trainees[0], speaker.table, trainees[1], listener.table)
     with torch.no_grad():
         played = Referee(speaker.channel, 0, False).play(
-            [match] * GAMES, deal, deal.pool, CPU.generator(0), 0
+            [match] * GAMES, deal, deal.pool, deal.pool, CPU.generator(0), 0
         )
     rewards = played.reward[:, 0].tolist()
     assert 0.5 < np.mean(rewards) < 1

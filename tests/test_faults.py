@@ -67,6 +67,7 @@ def test_the_cache_is_measured_and_cleared_and_other_files_stay(tmp_path, monkey
     assert list(tmp_path.glob("*/*")) == [mine]
 
 
+@pytest.mark.slow
 def test_a_run_rebuilds_every_kind_of_damaged_entry(photos, tmp_path, monkeypatch):
     monkeypatch.setenv("REFPOP_CACHE", str(tmp_path / "cache"))
     keys = quick_keys(data={"views": 1}, vision={"backbone": "small", "image_size": 16}, train={"steps": 5})

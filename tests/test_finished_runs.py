@@ -54,7 +54,10 @@ def test_other_data_and_other_runs_never_bring_back_an_image_that_was_trained_on
     assert 0 < across["images"] == tested - across["left_out_as_seen"] < tested
 
 
-@pytest.mark.parametrize(("role", "encoder"), [("sender", "convnet"), ("receiver", "protopnet")])
+@pytest.mark.parametrize(
+    ("role", "encoder"),
+    [("sender", "convnet"), pytest.param("receiver", "protopnet", marks=pytest.mark.slow)],
+)
 def test_a_newcomer_with_any_encoder_learns_the_frozen_populations_language(
     mixed_run, tmp_path, role, encoder
 ):

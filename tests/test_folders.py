@@ -100,6 +100,7 @@ def test_an_image_past_the_limit_is_skipped_unread_and_a_tiny_one_is_kept(photos
     )
 
 
+@pytest.mark.slow
 def test_very_unequal_classes_train(tmp_path):
     data = write_folder(tmp_path / "data", 1, 90)
     for name, count in (("one", 1), ("two", 2), ("few", 9)):

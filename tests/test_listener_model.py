@@ -41,7 +41,7 @@ def one_factor_each(listener_model, learner):
     return exam, agents, fmean(exam.score(agents, all_pairs(agents)).accuracy.values())
 
 
-@pytest.mark.parametrize("learner", ["gumbel", "reinforce"])
+@pytest.mark.parametrize("learner", ["gumbel", pytest.param("reinforce", marks=pytest.mark.slow)])
 def test_an_embedding_beats_its_absence_and_only_the_right_one_does(learner):
     without = one_factor_each(False, learner)[2]
     exam, agents, accuracy = one_factor_each(True, learner)

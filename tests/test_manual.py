@@ -19,6 +19,7 @@ SMALL = ["--set=vision={backbone: small, image_size: 32}", "--set=data.views=1",
 SHRUNK = {"check": SMALL, "train": SMALL, "study": [*SMALL, "--set=seeds=1"], "newcomer": ["--steps=5"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
 )

@@ -84,6 +84,7 @@ def test_the_check_says_what_a_part_gets_wrong(photos, changes, message):
         check(quick_keys(**SMALL), changes, data=photos)
 
 
+@pytest.mark.slow
 def test_parts_by_import_path_take_options_and_editing_one_trains_it_again(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

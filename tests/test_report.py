@@ -44,6 +44,7 @@ def test_the_report_stands_alone_and_can_be_played(browser, mixed_run, tmp_path)
     assert trouble == [file.as_uri()]
 
 
+@pytest.mark.slow
 def test_fifty_agents_fit_in_ten_megabytes_and_names_stay_text(browser, features, tmp_path):
     keys = quick_keys(agents=[{"name": MARKUP}, {"name": "a", "count": 49}], train={"steps": 1})
     train(keys, {"evaluation.test_games": 50}, data=features, out=tmp_path, quiet=True)

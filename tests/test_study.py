@@ -100,6 +100,7 @@ def test_finished_runs_are_skipped_and_changed_or_failed_ones_stop_no_others(
     assert "| dies | n/a |" in (out / "results.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_figures(local, features, tmp_path):
     with LocalCluster(
         n_workers=0,

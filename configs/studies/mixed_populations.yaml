@@ -3,8 +3,8 @@
 # Every agent has one partner that it never meets in each role, so all get the same number of updates.
 base:
   data: {max_classes: 10}
-  vision: {backbone: resnet50}
-  train: {steps: 500}
+  vision: {backbone: resnet18, image_size: 160}
+  train: {steps: 400}
   pairing:
     type: random
     held_out: [[a, d], [b, c], [c, f], [d, b], [e, a], [f, e]]
