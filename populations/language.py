@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from refpop import metrics
 from refpop.datasets.imageset import Indices
+from refpop.datasets.spacing import evenly_spaced
 from refpop.envs.channel import Channel
 
 PERMUTATIONS = 5
@@ -68,7 +69,7 @@ def similarity(languages: Sequence[Indices], channel: Channel, baselines: bool) 
     """The mean over pairs of senders' messages. A large population gives an evenly spaced few."""
     if len(languages) < 2:
         return {"value": None, "undefined": "there is one sender"}
-    compared = languages[:: -(-len(languages) // MAX_COMPARED_SENDERS)]
+    compared = evenly_spaced(languages, MAX_COMPARED_SENDERS)
     metric = partial(metrics.language_similarity, eos=channel.end)
     scores = [_score(metric, *pair, baseline=baselines) for pair in itertools.combinations(compared, 2)]
     return {key: fmean(float(score[key] or 0) for score in scores) for key in scores[0]}

@@ -12,6 +12,7 @@ from refpop.agents.agent import Agent
 from refpop.agents.encoders.features import Values
 from refpop.datasets.imageset import Indices
 from refpop.datasets.seeds import derive_rng
+from refpop.datasets.spacing import evenly_spaced
 from refpop.populations.language import Corpus, binned_components, measure, similarity
 from refpop.runners.arena import Arena
 from refpop.runners.assembly import make_channel, make_metrics
@@ -48,7 +49,7 @@ class Recorder:
     def points(self, agents: Sequence[Agent]) -> dict[str, float]:
         """Curves by tag: means over senders, of whom a large population gives an evenly spaced few."""
         senders = [agent for agent in agents if agent.speaker]
-        few = senders[:: max(1, -(-len(senders) // MOST_SENDERS_LOGGED))]
+        few = evenly_spaced(senders, MOST_SENDERS_LOGGED)
         return {f"language/{name}": value for name, value in mean_scores(self.results(few, baselines=False))}
 
     @cached_property

@@ -1,6 +1,7 @@
 """Learning curves, sized and styled for a paper."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def learning_curves(
     shown = dict(itertools.islice(panels.items(), MOST_PANELS))
     names = list(dict.fromkeys(name for lines in shown.values() for name in lines))[: len(STYLES)]
     columns = min(3, len(shown))
-    rows, handles = -(-len(shown) // columns), {}
+    rows, handles = math.ceil(len(shown) / columns), {}
     with rc_context(PRINT):
         figure = Figure(
             (PAGE_WIDTH if columns > 1 else 4.6, 2.2 * rows + 0.3 + 0.06 * len(names)), layout="constrained"

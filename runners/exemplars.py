@@ -26,10 +26,6 @@ class Exemplars:
     def are_patches(self) -> bool:
         return self.perception.patches() is not None
 
-    def spread(self, most: int) -> list[int]:
-        """All concepts, or an evenly spaced few."""
-        return np.linspace(0, self.count, min(most, self.count), endpoint=False).astype(int).tolist()  # type: ignore[no-any-return]
-
     def owners(self) -> list[str]:
         """Each concept's class, or a blank."""
         images, owners = self.perception.views.images, self.perception.concept_classes()

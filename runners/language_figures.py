@@ -1,6 +1,7 @@
 """The pictures of Garcia, Clouse and Butler (2022): vocabulary use, prototypes and concepts."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from refpop.agents.agent import Agent
 from refpop.agents.concept_senders import LatentAttentionSender
+from refpop.datasets.spacing import evenly_spaced
 from refpop.metrics import vocabulary_area, vocabulary_usage
 from refpop.populations.language import Corpus
 from refpop.runners.corpora import Recorder
@@ -25,7 +27,7 @@ MOST_PROTOTYPES, PROTOTYPES_PER_ROW, MOST_CONCEPTS, MESSAGES = 100, 10, 12, 6
 def language_figures(recorder: Recorder, agents: Sequence[Agent]) -> Iterator[tuple[str, Agent, Figure]]:
     """Each kind of picture, for each agent that it applies to, of an evenly spaced few."""
     arena = recorder.arena
-    for agent in agents[:: -(-len(agents) // MOST_AGENTS)]:
+    for agent in evenly_spaced(agents, MOST_AGENTS):
         exemplars = Exemplars(arena.perceptions[agent.place])
         if exemplars.are_patches:
             yield "prototypes", agent, prototypes(exemplars)
@@ -44,7 +46,7 @@ def vocabulary(corpus: Corpus, class_names: Sequence[str]) -> Figure:
     panels = {f"step {step + 1}": counts for step, counts in enumerate(usage[:MOST_STEPS])}
     panels[f"all steps: area {vocabulary_area(*arguments):.2f}"] = usage.sum(0)
     columns = min(4, len(panels))
-    rows, height = -(-len(panels) // columns), 0.5 + 0.11 * np.clip(len(classes), 10, MOST_CLASSES)
+    rows, height = math.ceil(len(panels) / columns), 0.5 + 0.11 * np.clip(len(classes), 10, MOST_CLASSES)
     figure = Figure((1.8 + 2.6 * columns, 0.9 + height * rows))
     width, tall = figure.get_size_inches()
     figure.subplots_adjust(1.7 / width, 0.6 / tall, 0.99, 1 - 0.3 / tall, 0.06, 0.6 / height)
@@ -63,7 +65,7 @@ def vocabulary(corpus: Corpus, class_names: Sequence[str]) -> Figure:
 
 
 def prototypes(exemplars: Exemplars) -> Figure:
-    chosen, owners = exemplars.spread(MOST_PROTOTYPES), exemplars.owners()
+    chosen, owners = evenly_spaced(range(exemplars.count), MOST_PROTOTYPES), exemplars.owners()
     rows = [chosen[start : start + PROTOTYPES_PER_ROW] for start in range(0, len(chosen), PROTOTYPES_PER_ROW)]
     names = [" to\n".join(dict.fromkeys(short(owners[c]) for c in (row[0], row[-1]))) for row in rows]
     title = f"The source patch of {len(chosen)} of {exemplars.count} prototypes"
@@ -73,7 +75,7 @@ def prototypes(exemplars: Exemplars) -> Figure:
 
 
 def top_images(exemplars: Exemplars) -> Figure:
-    chosen, owners = exemplars.spread(MOST_CONCEPTS), exemplars.owners()
+    chosen, owners = evenly_spaced(range(exemplars.count), MOST_CONCEPTS), exemplars.owners()
     names = [f"concept {concept}\n{short(owners[concept])}" for concept in chosen]
     title = f"The top test images of {len(chosen)} of {exemplars.count} concepts"
     return _contact_sheet([exemplars.top(concept, TILE) for concept in chosen], names, title)[0]

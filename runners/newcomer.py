@@ -1,5 +1,6 @@
 """A new agent learns from a frozen population, and for comparison, with partners that know nothing either."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from refpop.agents.agent import Agent
 from refpop.datasets.errors import InputError
 from refpop.datasets.seeds import derive_rng, derive_seed
+from refpop.datasets.spacing import evenly_spaced
 from refpop.populations.pairing import Pair
 from refpop.populations.schedule import Schedule
 from refpop.runners.arena import Arena
@@ -90,16 +92,13 @@ def _learn(
         seed,
         decay=config.train.learning_rate_decay,
     )
-    trainer, validation, few = (
-        arena.trainer(agents, schedule),
-        arena.exam("val"),
-        pairs[:: -(-len(pairs) // MOST_VALIDATED_WITH)],
-    )
+    trainer, validation = arena.trainer(agents, schedule), arena.exam("val")
+    few = evenly_spaced(pairs, MOST_VALIDATED_WITH)
     curve = {}
     for done in arena.track(range(steps + 1), steps + 1, stage):
         if done:
             trainer.step(done - 1)
-        if done % -(-steps // POINTS) == 0 or done == steps:
+        if done % math.ceil(steps / POINTS) == 0 or done == steps:
             trainer.check_finite()
             curve[done] = fmean(validation.score(agents, few).accuracy.values())
     return curve, fmean(arena.exam("test").score(agents, pairs).accuracy.values())

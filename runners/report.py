@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from refpop.datasets.imageset import ImageSet
+from refpop.datasets.spacing import evenly_spaced
 from refpop.metrics import language_similarity
 from refpop.populations.language import Corpus
 from refpop.runners.corpora import Recorder, mean_scores
@@ -64,7 +65,7 @@ def report(run: Run, out: Path) -> None:
     agents, recorder, album = run.trained(arena, run.survivors), Recorder(arena, "test"), Album(run.images)
     language = run.results["language"]
     senders = [agent for agent in agents if agent.speaker and not agent.channel.continuous]
-    corpora = {agent.name: recorder.corpus(agent) for agent in _few(senders, MOST_DICTIONARIES)}
+    corpora = {agent.name: recorder.corpus(agent) for agent in evenly_spaced(senders, MOST_DICTIONARIES)}
     baselines = dict(mean_scores(language, "baseline"))
     seeing = [
         (agent, found) for agent in agents if (found := Exemplars(arena.perceptions[agent.place])).count
@@ -86,7 +87,9 @@ def report(run: Run, out: Path) -> None:
         language=language,
         dictionaries={name: _dictionary(corpus, recorder, album) for name, corpus in corpora.items()},
         senders=len(senders),
-        concepts={agent.name: _concepts(found, album) for agent, found in _few(seeing, MOST_ENCODERS)},
+        concepts={
+            agent.name: _concepts(found, album) for agent, found in evenly_spaced(seeing, MOST_ENCODERS)
+        },
         games=_games(list(corpora.items()), recorder, album),
         config=run.folder.config.read_text(encoding="utf-8"),
         album=album,
@@ -98,10 +101,6 @@ def report(run: Run, out: Path) -> None:
 def _as_text(value: Any) -> Any:
     """A file's name may hold bytes that are no letters at all."""
     return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
-
-
-def _few(items: list[Any], most: int) -> list[Any]:
-    return items[:: max(1, -(-len(items) // most))]
 
 
 def _embedded(figure: Figure, dpi: int = 110) -> str:
@@ -132,7 +131,7 @@ def _dictionary(corpus: Corpus, recorder: Recorder, album: Album) -> dict[str, A
     for entry in np.argsort(-counts, kind="stable")[:ENTRIES]:
         images = recorder.rows[of_item.ravel() == entry]
         cut = length < corpus.messages.shape[1] and corpus.channel.lengths(said[entry]) == length
-        shown = [album.show(image) for image in _few(images.tolist(), IMAGES_PER_ENTRY)]
+        shown = [album.show(image) for image in evenly_spaced(images.tolist(), IMAGES_PER_ENTRY)]
         entries.append(
             {
                 "message": corpus.channel.spell(said[entry]) + " …" * int(cut),
@@ -146,7 +145,7 @@ def _dictionary(corpus: Corpus, recorder: Recorder, album: Album) -> dict[str, A
 def _concepts(exemplars: Exemplars, album: Album) -> dict[str, Any]:
     owners, patches = exemplars.owners(), exemplars.are_patches
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for concept in exemplars.spread(PROTOTYPES if patches else CONCEPTS):
+    for concept in evenly_spaced(range(exemplars.count), PROTOTYPES if patches else CONCEPTS):
         pictures = (
             [exemplars.source(concept, THUMBNAIL)]
             if patches

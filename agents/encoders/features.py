@@ -1,5 +1,6 @@
 """One agent's features for every view, raw and as it is fed them, kept in the cache."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -82,7 +83,7 @@ class Features(ABC):
         """[views, D]: what the agent is fed."""
 
         def build(folder: Path) -> None:
-            parts = np.array_split(np.arange(len(self.views)), -(-len(self.views) // ROWS_PER_PASS))
+            parts = np.array_split(np.arange(len(self.views)), math.ceil(len(self.views) / ROWS_PER_PASS))
             write_rows(folder / TABLE, (self.scaling(*self._read(p)).numpy() for p in parts), len(self.views))
 
         key = self.folder.name, hash_saved(self.scaling_file)

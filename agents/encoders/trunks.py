@@ -1,6 +1,7 @@
 """The part of vision that agents share: a backbone's weights, and its trunk's output for every view."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -142,7 +143,7 @@ class Trunk:
         return cached("activations", self.key, self._run_trunk) / INPUTS
 
     def _batches(self, size: int, stage: str) -> Iterator[NDArray[np.uint8]]:
-        yield from self.track(self.views.pixels(size), -(-len(self.views) // IMAGES_PER_BATCH), stage)
+        yield from self.track(self.views.pixels(size), math.ceil(len(self.views) / IMAGES_PER_BATCH), stage)
 
     def _pixels(self, size: int) -> Path:
         def build(folder: Path) -> None:
