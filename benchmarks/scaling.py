@@ -114,7 +114,7 @@ def study(folder: Path, times: int) -> Seconds:
 
 
 def functions(_: Path, times: int) -> Seconds:
-    """300 messages. Top.Sim, Dis.Sim and CKA compare all pairs of them."""
+    """300 messages. Top.Sim and Dis.Sim compare all pairs of them."""
     rng, count = np.random.default_rng(0), 300 * times
     said, other = rng.integers(20, size=(2, count, 10))
     vectors, factors, labels = (

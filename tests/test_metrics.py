@@ -108,3 +108,10 @@ def test_cka_ignores_rotation_and_scale_and_is_a_squared_correlation(items):
     assert metrics.cka(x, y) == pytest.approx(metrics.cka(np.pad(x, ((0, 0), (0, 300))), y))
     with pytest.raises(UndefinedMetric):
         metrics.cka(x, 0 * y)
+
+
+def test_pairwise_cka_samples_a_large_input():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200_000, 1))
+    grid = metrics.pairwise_cka([x, x + noise, 0 * x])
+    assert grid[0, 1] == metrics.cka(x, x + noise) == pytest.approx(0.5, abs=0.04)
+    assert np.isnan(grid[2]).all()
