@@ -11,6 +11,9 @@ from refpop.envs.attribute_rules import Scores
 
 LAYERS = 2
 INITIAL_SHARPNESS = 20.0
+# The active policy learns its first choices, and turns nearly greedy. If it stayed so, it would stop finding
+# out about a listener once it had a few attributes that work.
+LEARNED_CHOICES, LATER_SHARPNESS = 10, 30.0
 Memory = tuple[Tensor, Tensor]
 
 
@@ -74,6 +77,7 @@ class EmbeddingSpeaker(AttributeSpeaker):
         super().begin(episodes, attributes, rng)
         self._embedding = torch.zeros(episodes, self.network.hidden)
         self._memory: Memory | None = None
+        self._games = 0
 
     @torch.no_grad()
     def name_attribute(self, differences: Scores, practising: bool) -> Indices:
@@ -82,7 +86,11 @@ class EmbeddingSpeaker(AttributeSpeaker):
             return self.rng.integers(count, size=shape)
         values = self.network.values(self._embedding, torch.from_numpy(differences))
         if practising and self.epsilon is None:
-            cumulative = self.network.active_logits(self._embedding, values).softmax(-1).cumsum(-1)
+            early = self._games < LEARNED_CHOICES
+            logits = (
+                self.network.active_logits(self._embedding, values) if early else LATER_SHARPNESS * values
+            )
+            cumulative = logits.softmax(-1).cumsum(-1)
             draws = torch.from_numpy(self.rng.random((*shape, 1), np.float32))
             return torch.searchsorted(cumulative, draws)[..., 0].clamp(max=count - 1).numpy()
         best: Indices = values.numpy().argmax(-1)
@@ -94,6 +102,7 @@ class EmbeddingSpeaker(AttributeSpeaker):
     def observe(self, differences: Scores, attribute: Indices, reward: Scores) -> None:
         game = torch.from_numpy(attribute)[None], torch.from_numpy(reward)[None]
         (self._embedding,), self._memory = self.network.remember(*game, self._memory)
+        self._games += 1
 
     def embedding(self) -> Scores | None:
         return self._embedding.numpy() if self.network.hidden else None

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from refpop.agents.attribute_speakers import AttributeSpeaker
-from refpop.agents.embedding_speaker import EmbeddingSpeaker
+from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
 from refpop.datasets.imageset import Indices
 from refpop.datasets.seeds import derive_rng
 from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
@@ -101,7 +101,7 @@ def _losses(
         return errors.mean(), errors.mean()
 
     # The active policy is rewarded by minus the evaluation error (equation 1 of the paper's slides).
-    early = slice(min(practice, SHORT_PRACTICE // 2))
+    early = slice(min(practice, LEARNED_CHOICES))
     with torch.no_grad():
         advantage = errors[practice:].mean() - errors[practice:].mean(0)
         values = network.values(before[early], torch.from_numpy(game.differences(episodes, early)))
