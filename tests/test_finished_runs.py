@@ -62,13 +62,19 @@ def test_a_newcomer_with_any_encoder_learns_the_frozen_populations_language(
     mixed_run, tmp_path, role, encoder
 ):
     before = (best := mixed_run / "checkpoints/best.safetensors").read_bytes()
-    arguments = f"--role={role}", f"--encoder={encoder}", "--steps=30", "--threshold=0.6", f"--out={tmp_path}"
+    arguments = (
+        f"--role={role}",
+        f"--encoder={encoder}",
+        "--steps=40",
+        "--threshold=0.65",
+        f"--out={tmp_path}",
+    )
     assert run_command(mixed_run, *arguments, "--set=encoder.epochs=0.5", command="newcomer") == 0
     found = json.loads((tmp_path / "newcomer.json").read_text())
     assert found["encoder"] == encoder
     for course in (found["with_population"], found["from_scratch"]):
-        assert course["curve"]["0"] < 0.35 < 0.6 < course["test_accuracy"]
-        reached = [int(step) for step, value in course["curve"].items() if value >= 0.6]
+        assert course["curve"]["0"] < 0.35 < 0.65 < course["test_accuracy"]
+        reached = [int(step) for step, value in course["curve"].items() if value >= 0.65]
         assert course["steps_to_threshold"] == min(reached)
     assert found["with_population"]["curve"] != found["from_scratch"]["curve"]
     assert best.read_bytes() == before
