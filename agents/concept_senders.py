@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from refpop.agents.lstm import LSTMCell
 from refpop.agents.senders import LOGIT_SCALE, Choose, RecurrentSender, Sender, Utterance
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.envs.channel import Channel
 
 NEVER = -1e4  # a logit; minus infinity would make the entropy NaN

@@ -18,17 +18,17 @@ import numpy as np
 from timing import Figures, Jobs, compare, in_processes, main, needs_photographs
 
 from refpop.agents.embedding_speaker import EmbeddingSpeaker
-from refpop.agents.hardware import Hardware
-from refpop.datasets.progress import silent
+from refpop.common.hardware import Hardware
+from refpop.common.progress import silent
 from refpop.populations.attribute_evaluation import reward_curve
 from refpop.populations.attribute_training import optimiser_for, train_speaker
-from refpop.runners.config import load_config
-from refpop.runners.folder import RunFolder
+from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.reading import load_config
+from refpop.runners.config.schema import Config
 from refpop.runners.listeners import Setup
-from refpop.runners.listeners_schema import ListenersConfig
-from refpop.runners.run import run_population
-from refpop.runners.schema import Config
-from refpop.runners.terminal import Terminal
+from refpop.runners.report.terminal import Terminal
+from refpop.runners.store.folder import RunFolder
+from refpop.runners.train import run_population
 
 # Both sides are judged as the authors' code judges itself: on training episodes, after 100 practice games.
 GOAL, PRACTICE, EPISODES_PER_CHECK, UPDATES_PER_CHECK = 0.85, 100, 640, 10

@@ -16,12 +16,12 @@ import numpy as np
 from PIL import Image
 from timing import Figures, in_processes, main, needs_photographs
 
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
 from refpop.populations.evaluation import all_pairs
-from refpop.runners.arena import Arena
-from refpop.runners.config import load_config
-from refpop.runners.looking import make_images
-from refpop.runners.schema import Config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.looking import make_images
+from refpop.runners.config.reading import load_config
+from refpop.runners.config.schema import Config
 
 SEEDS = range(3)
 LARGE_SPLITS = {"train": 64, "val": 16, "test": 20}

@@ -19,17 +19,17 @@ from with_egg import PAPER, EggPair
 from refpop.agents.encoders.backbones import build_backbone
 from refpop.agents.encoders.frozen import FrozenNetwork
 from refpop.agents.encoders.scaling import Scaling
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
 from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import list_images
 from refpop.datasets.loading import load_images
 from refpop.datasets.views import Views
-from refpop.runners.arena import Arena
-from refpop.runners.assembly import make_agent
-from refpop.runners.config import validate
-from refpop.runners.looking import make_images
-from refpop.runners.schema import Config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.looking import make_images
+from refpop.runners.config.reading import validate
+from refpop.runners.config.schema import Config
 
 GOAL, SEEDS, MAX_STEPS = 0.75, range(3), 3000
 FILES = 96

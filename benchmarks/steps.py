@@ -14,17 +14,17 @@ import torch
 from timing import Figures, compare, interleave
 from with_egg import EMBEDDING, PAPER, SMALL, EggPair, Size
 
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.views import Views
 from refpop.populations.loop import train
-from refpop.runners.arena import Arena
-from refpop.runners.assembly import make_agent
-from refpop.runners.board import Board
-from refpop.runners.config import dump_config, validate
-from refpop.runners.curves import points
-from refpop.runners.folder import RunFolder
-from refpop.runners.schema import Config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.reading import dump_config, validate
+from refpop.runners.config.schema import Config
+from refpop.runners.report.board import Board
+from refpop.runners.report.curves import points
+from refpop.runners.store.folder import RunFolder
 
 IMAGES, NEVER = 3000, 10**9
 # One logged step falls in each timed run of calls.

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
 
 Figures = dict[str, Any]
 Jobs = Mapping[str, Callable[[], Figures]]

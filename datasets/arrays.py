@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.datasets.imageset import UNLABELLED
 from refpop.datasets.layouts import SPLIT_SPELLINGS
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import awa2_folder, cub_folder
 from refpop.datasets.tables import plain, read_index, read_lines, read_table

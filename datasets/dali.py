@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, types
 from PIL import Image
 
-from refpop.datasets.cores import cores
+from refpop.common.cores import cores
 from refpop.datasets.decoding import Photograph, decode
 
 WHOLE_IMAGE = (0, 0, 2**30, 2**30)

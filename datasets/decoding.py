@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})

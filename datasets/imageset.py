@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from refpop.datasets.cache import hash_of
+from refpop.common.cache import hash_of
 
 Indices = NDArray[np.int64]
 SPLITS = ("train", "val", "test")

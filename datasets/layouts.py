@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from refpop.common.errors import InputError
 from refpop.datasets.decoding import IMAGE_SUFFIXES, Box
-from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import UNLABELLED
 from refpop.datasets.tables import plain, read_columns, read_index, read_lines
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from refpop.datasets.cache import hash_of
+from refpop.common.cache import hash_of
+from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import ImageSet
-from refpop.datasets.seeds import derive_rng
 
 
 @dataclass(frozen=True)

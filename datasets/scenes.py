@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from refpop.datasets.cache import hash_of
+from refpop.common.cache import hash_of
+from refpop.common.seeds import derive_rng
 from refpop.datasets.decoding import resize
-from refpop.datasets.seeds import derive_rng
 
 CANVAS = 96
 COLOURS = {

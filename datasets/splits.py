@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.datasets.imageset import SPLITS, Indices
 
 SplitBy = Literal["auto", "image", "class"]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 
 Rows = list[tuple[int, list[str]]]  # each with its line number
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from refpop.datasets.cores import cores
+from refpop.common.cores import cores
+from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.datasets.seeds import derive_rng
 from refpop.datasets.sight import Pixels, limit_sight
 
 FILL = (124, 116, 104)  # ImageNet's mean colour

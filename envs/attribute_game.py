@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.attributes import with_attributes
-from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import SPLITS, ImageSet, Indices
 from refpop.datasets.loading import load_images
 from refpop.envs.attribute_rules import AttributeGame, Scores, hard_attributes

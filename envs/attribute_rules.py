@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from refpop.common.errors import InputError
+from refpop.common.seeds import derive_rng
 from refpop.datasets.attributes import attribute_types
-from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.datasets.seeds import derive_rng
 
 Scores = NDArray[np.float32]
 Flags = NDArray[np.bool_]

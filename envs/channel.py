@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 
 END = 0
 Symbols = TypeVar("Symbols", Tensor, NDArray[Any])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import Indices
 from refpop.envs.game import ReferentialGame
 from refpop.envs.rendering import present

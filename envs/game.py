@@ -10,10 +10,10 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
+from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import SPLITS, ImageSet, Indices
 from refpop.datasets.loading import load_images
-from refpop.datasets.seeds import derive_seed
 from refpop.envs.channel import Channel
 from refpop.envs.observations import Observed, make_sight
 from refpop.envs.partners import Partner

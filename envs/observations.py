@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import ImageSet, Indices
 
 Observed = str | ArrayLike | Callable[[ImageSet], ArrayLike] | None

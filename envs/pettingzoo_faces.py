@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from pettingzoo import AECEnv, ParallelEnv
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.envs.rendering import RENDER_FPS, RENDER_MODES, check_render_mode
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import Picture
 from refpop.datasets.sight import Pixels
 

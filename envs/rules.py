@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 
 Sampling = Literal["uniform", "same_class", "other_classes"]
 Positions = TypeVar("Positions", Tensor, NDArray[Any], int)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import Indices
 from refpop.envs.game import ROLES, ReferentialGame
 from refpop.envs.gymnasium_faces import BatchedEnv, SingleEnv

@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
+from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import Indices
-from refpop.datasets.seeds import derive_rng
 from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
 
 GAMES_PER_UPDATE = 6400

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent, Player
+from refpop.common.progress import Track, silent
+from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import Indices
-from refpop.datasets.progress import Track, silent
-from refpop.datasets.seeds import derive_seed
 from refpop.envs.channel import Channel
 from refpop.envs.rules import Deal, Dealer, wins
 from refpop.populations.acquaintance import get_acquainted

@@ -7,8 +7,8 @@ import networkx
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from refpop.datasets.errors import InputError
-from refpop.datasets.seeds import derive_rng
+from refpop.common.errors import InputError
+from refpop.common.seeds import derive_rng
 from refpop.populations.pairing import Pair
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refpop import metrics
+from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import Indices
-from refpop.datasets.spacing import evenly_spaced
 from refpop.envs.channel import Channel
 
 PERMUTATIONS = 5

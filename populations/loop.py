@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from refpop.datasets.seeds import derive_rng
+from refpop.common.seeds import derive_rng
 from refpop.populations.evaluation import Exam
 from refpop.populations.pairing import Pair
 from refpop.populations.training import Trainer

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from refpop.datasets.seeds import derive_rng
+from refpop.common.seeds import derive_rng
 
 Pair = tuple[int, int]  # the sender's and the receiver's place in the population
 

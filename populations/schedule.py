@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.populations.generations import Generations
 from refpop.populations.pairing import Pair, Pairing
 

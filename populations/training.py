@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent
-from refpop.agents.hardware import Hardware, initialising
 from refpop.agents.stacking import Trainee
-from refpop.datasets.errors import InputError
-from refpop.datasets.seeds import derive_rng, derive_seed
+from refpop.common.errors import InputError
+from refpop.common.hardware import Hardware, initialising
+from refpop.common.seeds import derive_rng, derive_seed
 from refpop.envs.rules import Dealer
 from refpop.populations.generations import renew
 from refpop.populations.pairing import Pair

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from refpop.runners.callbacks import Callback
-from refpop.runners.config import read_tree, validate, with_values
+from refpop.runners.config.reading import read_tree, validate, with_values
+from refpop.runners.config.schema import Config
 from refpop.runners.evaluate import evaluate
-from refpop.runners.folder import RunFolder
-from refpop.runners.run import rehearse, run_population
+from refpop.runners.report.terminal import Terminal
 from refpop.runners.saved import Run
-from refpop.runners.schema import Config
-from refpop.runners.terminal import Terminal
+from refpop.runners.store.folder import RunFolder
+from refpop.runners.train import rehearse, run_population
 
 __all__ = ["Callback", "Run", "check", "evaluate", "train"]
 Source = str | Path | Mapping[str, Any]

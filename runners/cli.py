@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from refpop.datasets.cache import cache_root, cache_sizes, clear_cache, hash_of
-from refpop.datasets.errors import InputError
-from refpop.runners.config import load_config, validate, with_overrides
-from refpop.runners.folder import RUNS, RunFolder, read_json
-from refpop.runners.listeners_schema import ListenersConfig
-from refpop.runners.newcomer_schema import NewcomerKeys
-from refpop.runners.own_parts import refuse_code_within
-from refpop.runners.schema import Config, Setting
-from refpop.runners.sections import absolute
-from refpop.runners.study_schema import load_study
-from refpop.runners.text import printable
+from refpop.common.cache import cache_root, cache_sizes, clear_cache, hash_of
+from refpop.common.errors import InputError
+from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.newcomer_schema import NewcomerKeys
+from refpop.runners.config.own_parts import refuse_code_within
+from refpop.runners.config.reading import load_config, validate, with_overrides
+from refpop.runners.config.schema import Config, Setting
+from refpop.runners.config.sections import absolute
+from refpop.runners.report.text import printable
+from refpop.runners.store.folder import RUNS, RunFolder, read_json
+from refpop.runners.study.schema import load_study
 
 if TYPE_CHECKING:
+    from refpop.runners.report.terminal import Terminal
     from refpop.runners.saved import Run
-    from refpop.runners.terminal import Terminal
 
 S = TypeVar("S", bound=Setting)
 
@@ -65,8 +65,8 @@ def train(
     values = {"seed": seed, "device": device, "data.path": data}
     config, folder = _prepare(Config, agents, "--agents configs/mixed.yaml", out, resume, overrides, values)
 
-    from refpop.runners.run import run_population
-    from refpop.runners.summaries import summarise_population
+    from refpop.runners.report.summaries import summarise_population
+    from refpop.runners.train import run_population
 
     with _watched(folder) as terminal:
         summarise_population(run_population(config, folder, resume, terminal), terminal)
@@ -89,7 +89,7 @@ def listeners(
     )
 
     from refpop.runners.listeners import run_listeners
-    from refpop.runners.summaries import summarise_listeners
+    from refpop.runners.report.summaries import summarise_listeners
 
     with _watched(folder) as terminal:
         summarise_listeners(run_listeners(keys, folder, resume, terminal), terminal)
@@ -120,8 +120,8 @@ def study(
     keys, conditions = load_study(file, overrides or (), {"device": device, "data.path": data})
     out = out or RUNS / file.stem
 
-    from refpop.runners.study import run_study
-    from refpop.runners.summaries import summarise_study
+    from refpop.runners.report.summaries import summarise_study
+    from refpop.runners.study.running import run_study
 
     with _terminal("To continue, repeat the command") as terminal:
         outcome = run_study(keys, conditions, out, workers, cluster, terminal)
@@ -148,8 +148,8 @@ def evaluate(
     """Score every pair of a finished run, with encoder similarity and controls."""
     with _opened(run, None, device) as (saved, terminal):
         from refpop.runners.evaluate import evaluate, save_evaluation
+        from refpop.runners.report.summaries import summarise_evaluation
         from refpop.runners.saved import Run
-        from refpop.runners.summaries import summarise_evaluation
 
         other = Run(against, None, device or "auto", terminal.track) if against else None
         choices = data and absolute(data), distractors, against and absolute(str(against))
@@ -182,7 +182,7 @@ def newcomer(
     )
     with _opened(run, data, device) as (saved, terminal):
         from refpop.runners.newcomer import newcomer
-        from refpop.runners.summaries import summarise_newcomer
+        from refpop.runners.report.summaries import summarise_newcomer
 
         out = out or keys.place_in(run)
         summarise_newcomer(newcomer(saved, keys, out), terminal)
@@ -200,7 +200,7 @@ def report(
     out = out or run
     out = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
     with _opened(run, data, device) as (saved, terminal):
-        from refpop.runners.report import report
+        from refpop.runners.report.page import report
 
         report(saved, out)
         terminal.say(f"Written to {out}")
@@ -234,7 +234,7 @@ def check(
     """Try a config, its images and your own parts, and say what a run would need."""
     keys = load_config(Config, config, overrides or (), {"data.path": data})
 
-    from refpop.runners.run import rehearse
+    from refpop.runners.train import rehearse
 
     with _terminal() as terminal:
         rehearse(keys, RunFolder.fresh(config.stem), terminal)
@@ -279,7 +279,7 @@ def _prepare(
 
 @contextmanager
 def _terminal(if_stopped: str = "") -> Iterator["Terminal"]:
-    from refpop.runners.terminal import Terminal
+    from refpop.runners.report.terminal import Terminal
 
     terminal = Terminal()
     try:

@@ -11,24 +11,24 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from refpop.agents.agent import Agent
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
+from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.loading import load_images
 from refpop.datasets.noise import noise_like
-from refpop.datasets.seeds import derive_rng
 from refpop.metrics import pairwise_cka
 from refpop.populations.evaluation import Exam, all_pairs
 from refpop.populations.pairing import Pair
-from refpop.runners.arena import Arena
-from refpop.runners.assembly import make_channel
-from refpop.runners.config import validate, with_values
-from refpop.runners.curves import describe_pairs
-from refpop.runners.figures import heat_map, save_for_print
-from refpop.runners.folder import identity, read_json, write_atomically, write_json
-from refpop.runners.looking import make_images
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_channel
+from refpop.runners.config.looking import make_images
+from refpop.runners.config.reading import validate, with_values
+from refpop.runners.config.schema import Config
+from refpop.runners.report.curves import describe_pairs
+from refpop.runners.report.figures import heat_map, save_for_print
+from refpop.runners.report.text import as_csv
 from refpop.runners.saved import Run
-from refpop.runners.schema import Config
-from refpop.runners.text import as_csv
+from refpop.runners.store.folder import identity, read_json, write_atomically, write_json
 
 MOST_OTHER_IMAGES, NOISE_IMAGES, CKA_IMAGES, MOST_CONTROL_PAIRS = 5000, 128, 300, 256
 OTHER = "other: "

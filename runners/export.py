@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import SPLITS
-from refpop.runners.assembly import make_channel
-from refpop.runners.folder import write_atomically, write_json
+from refpop.runners.config.assembly import make_channel
+from refpop.runners.report.text import as_csv
 from refpop.runners.saved import Run
-from refpop.runners.text import as_csv
+from refpop.runners.store.folder import write_atomically, write_json
 
 
 def export(run: Run, out: Path, split: str = "all", senders: Sequence[str] = ()) -> int:

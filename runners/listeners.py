@@ -17,26 +17,26 @@ from refpop.agents.encoders.attribute_net import AttributeNet
 from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.scaling import Feed
 from refpop.agents.encoders.trunks import Vision
-from refpop.agents.hardware import CPU, Hardware, initialising
+from refpop.common.errors import InputError
+from refpop.common.hardware import CPU, Hardware, initialising
+from refpop.common.progress import Track
+from refpop.common.seeds import derive_seed
 from refpop.datasets.attributes import with_attributes
-from refpop.datasets.errors import InputError
 from refpop.datasets.imageset import ImageSet
-from refpop.datasets.progress import Track
-from refpop.datasets.seeds import derive_seed
 from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
 from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
-from refpop.runners.board import fresh_writer
-from refpop.runners.checkpoints import load_checkpoint, save_checkpoint
-from refpop.runners.checks import measure_encoder
-from refpop.runners.figures import as_file, as_pixels
-from refpop.runners.folder import RunFolder, read_json, write_atomically, write_json
+from refpop.runners.config.checks import measure_encoder
+from refpop.runners.config.limits import check_room, estimate_listeners
+from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.looking import make_images, make_trunk, make_views
 from refpop.runners.interrupts import deferred_interrupt
-from refpop.runners.limits import check_room, estimate_listeners
-from refpop.runners.listeners_figures import chosen_attributes, reward_curves
-from refpop.runners.listeners_schema import ListenersConfig
-from refpop.runners.looking import make_images, make_trunk, make_views
-from refpop.runners.terminal import Terminal
+from refpop.runners.report.board import fresh_writer
+from refpop.runners.report.figures import as_file, as_pixels
+from refpop.runners.report.listeners_figures import chosen_attributes, reward_curves
+from refpop.runners.report.terminal import Terminal
+from refpop.runners.store.checkpoints import load_checkpoint, save_checkpoint
+from refpop.runners.store.folder import RunFolder, read_json, write_atomically, write_json
 
 UPDATES_PER_POINT, UPDATES_PER_CHECKPOINT = 20, 100
 PROJECTED, SAMPLE_LISTENERS = 3000, 4

@@ -8,18 +8,18 @@ from statistics import fmean
 from typing import Any
 
 from refpop.agents.agent import Agent
-from refpop.datasets.errors import InputError
-from refpop.datasets.seeds import derive_rng, derive_seed
-from refpop.datasets.spacing import evenly_spaced
+from refpop.common.errors import InputError
+from refpop.common.seeds import derive_rng, derive_seed
+from refpop.common.spacing import evenly_spaced
 from refpop.populations.pairing import Pair
 from refpop.populations.schedule import Schedule
-from refpop.runners.arena import Arena
-from refpop.runners.checks import check_arena
-from refpop.runners.curve_figures import newcomer_curves
-from refpop.runners.figures import save_for_print
-from refpop.runners.folder import read_json, write_json
-from refpop.runners.newcomer_schema import NewcomerKeys, newcomer_config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.checks import check_arena
+from refpop.runners.config.newcomer_schema import NewcomerKeys, newcomer_config
+from refpop.runners.report.curve_figures import newcomer_curves
+from refpop.runners.report.figures import save_for_print
 from refpop.runners.saved import Run
+from refpop.runners.store.folder import read_json, write_json
 
 POINTS, MOST_VALIDATED_WITH = 60, 8
 THRESHOLD_SHARE = 0.8

@@ -12,25 +12,25 @@ from torch import Tensor
 
 from refpop.agents.agent import Agent, Player
 from refpop.agents.encoders.clustering import with_clusters
-from refpop.agents.hardware import CPU, Hardware
+from refpop.common.errors import InputError, suggest
+from refpop.common.hardware import CPU, Hardware
+from refpop.common.progress import Track, silent
 from refpop.datasets.arrays import ARRAY_SUFFIXES
 from refpop.datasets.decoding import Photograph
-from refpop.datasets.errors import InputError, suggest
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.datasets.progress import Track, silent
 from refpop.datasets.views import Views
 from refpop.envs.game import ReferentialGame, checked
 from refpop.envs.partners import AnyPartner, Partner, as_partner
 from refpop.populations.guests import Guest
 from refpop.populations.schedule import Schedule
-from refpop.runners.arena import Arena
-from refpop.runners.checkpoints import load_checkpoint, weights_of
-from refpop.runners.config import load_config, read_tree
-from refpop.runners.folder import RunFolder, read_json
-from refpop.runners.looking import make_images
-from refpop.runners.own_parts import refuse_code_within
-from refpop.runners.scheduling import make_schedule
-from refpop.runners.schema import Config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.looking import make_images
+from refpop.runners.config.own_parts import refuse_code_within
+from refpop.runners.config.reading import load_config, read_tree
+from refpop.runners.config.scheduling import make_schedule
+from refpop.runners.config.schema import Config
+from refpop.runners.store.checkpoints import load_checkpoint, weights_of
+from refpop.runners.store.folder import RunFolder, read_json
 
 
 class Run:

@@ -11,15 +11,15 @@ from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, ren
 from pettingzoo.test.state_test import state_test
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from refpop.agents.hardware import CPU
+from refpop.common.hardware import CPU
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.scenes import FACTORS, Scene
 from refpop.datasets.views import Views
-from refpop.runners.arena import Arena
-from refpop.runners.assembly import make_agent
 from refpop.runners.cli import main
-from refpop.runners.config import validate
-from refpop.runners.schema import Config
+from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.reading import validate
+from refpop.runners.config.schema import Config
 
 ROOT = Path(__file__).parent.parent
 # Senders and receivers do different things, and one with no game is shown zeros.

@@ -8,9 +8,9 @@ import pytest
 import yaml
 from helpers import ROOT, run_command
 
-from refpop.runners.config import load_config
-from refpop.runners.schema import Config
-from refpop.runners.study_schema import load_study
+from refpop.runners.config.reading import load_config
+from refpop.runners.config.schema import Config
+from refpop.runners.study.schema import load_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(python|yaml|sh)\n(.*?)```", re.DOTALL)

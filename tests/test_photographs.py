@@ -6,7 +6,7 @@ from helpers import results_of, run_command
 
 from refpop.agents.encoders.backbones import build_backbone
 from refpop.agents.encoders.frozen import FrozenNetwork
-from refpop.agents.hardware import CPU
+from refpop.common.hardware import CPU
 from refpop.datasets.loading import load_images
 from refpop.datasets.views import Views
 

@@ -10,7 +10,7 @@ from timm.layers import get_notrace_functions, get_notrace_modules, resample_abs
 from timm.models.resnet import BasicBlock
 from torch import Tensor, fx, nn
 
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.errors import InputError, suggest
 
 SMALL = "small"
 SMALL_IMAGE_SIZE = 48

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.datasets.seeds import derive_seed
 
 MOST_CLUSTERS, IMAGES_PER_CLUSTER = 10, 10
 

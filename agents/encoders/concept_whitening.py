@@ -9,7 +9,7 @@ from refpop.agents.encoders.base import Body, Encoding
 from refpop.agents.encoders.convnet import ConvNet
 from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.encoders.whitening import WhiteningLayer
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.datasets.imageset import Indices
 
 BATCHES_BETWEEN_ALIGNMENTS = 30

@@ -15,12 +15,12 @@ from torch import Tensor
 
 from refpop.agents.encoders.scaling import Feed, Scaling
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, save_weights
-from refpop.agents.hardware import initialising
-from refpop.datasets.cache import cached
-from refpop.datasets.errors import InputError, suggest
+from refpop.common.cache import cached
+from refpop.common.errors import InputError, suggest
+from refpop.common.hardware import initialising
+from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import Indices, Picture
 from refpop.datasets.rows import read_rows, write_rows
-from refpop.datasets.seeds import derive_rng, derive_seed
 from refpop.datasets.views import Views
 
 FEATURES, CONCEPTS, PATCHES, TABLE = "features.npy", "concepts.npy", "patches.npy", "table.npy"

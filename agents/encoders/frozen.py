@@ -7,7 +7,7 @@ from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
 
 from refpop.agents.encoders.lessons import pack
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
 
 # Few enough that a layer's activations stay in the CPU's cache.
 CPU_PIXELS_PER_PASS = 4 * 224 * 224

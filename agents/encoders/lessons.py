@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from refpop.agents.hardware import Hardware
+from refpop.common.hardware import Hardware
+from refpop.common.progress import Track
 from refpop.datasets.imageset import Indices
-from refpop.datasets.progress import Track
 from refpop.datasets.rows import read_rows
 from refpop.datasets.views import Views
 

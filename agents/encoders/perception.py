@@ -16,12 +16,12 @@ from refpop.agents.encoders.features import CONCEPTS, FEATURES, PATCHES, Feature
 from refpop.agents.encoders.lessons import Lessons, in_batches
 from refpop.agents.encoders.trunks import Trunk
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
-from refpop.agents.hardware import initialising
-from refpop.datasets.cache import cached
-from refpop.datasets.errors import InputError
+from refpop.common.cache import cached
+from refpop.common.errors import InputError
+from refpop.common.hardware import initialising
+from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import Indices, Picture
 from refpop.datasets.rows import read_rows, write_rows
-from refpop.datasets.seeds import derive_rng, derive_seed
 from refpop.metrics import concept_auc
 
 GUESSES, FINDINGS = "guesses.npy", "findings.json"

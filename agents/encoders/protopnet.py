@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, pad
 from refpop.agents.encoders.base import Body, Encoder, Encoding
 from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.layers import standardise
-from refpop.datasets.errors import InputError
+from refpop.common.errors import InputError
 from refpop.datasets.imageset import Indices
 
 CHANNELS = 128

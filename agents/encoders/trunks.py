@@ -18,13 +18,13 @@ from refpop.agents.encoders.base import Body
 from refpop.agents.encoders.frozen import FrozenNetwork
 from refpop.agents.encoders.lessons import Lessons, in_batches, load_inputs, unpack
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
-from refpop.agents.hardware import Hardware, initialising
-from refpop.datasets.cache import cached, hash_file
-from refpop.datasets.errors import InputError
+from refpop.common.cache import cached, hash_file
+from refpop.common.errors import InputError
+from refpop.common.hardware import Hardware, initialising
+from refpop.common.progress import Track
+from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import ImageSet, Indices, Picture
-from refpop.datasets.progress import Track
 from refpop.datasets.rows import write_rows
-from refpop.datasets.seeds import derive_rng, derive_seed
 from refpop.datasets.views import IMAGES_PER_BATCH, Views
 
 INPUTS = "inputs.npy"

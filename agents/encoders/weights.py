@@ -8,8 +8,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from refpop.datasets.cache import hash_file
-from refpop.datasets.errors import InputError
+from refpop.common.cache import hash_file
+from refpop.common.errors import InputError
 
 WEIGHTS = "weights.safetensors"
 

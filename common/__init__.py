@@ -1,0 +1,1 @@
+"""What every layer needs: errors, seeds, progress, the cache and the hardware."""

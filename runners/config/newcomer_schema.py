@@ -1,0 +1,56 @@
+"""What a newcomer is, for `refpop newcomer` and for studies."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from refpop.common.cache import hash_of
+from refpop.common.errors import InputError
+from refpop.runners.config.own_parts import short_name
+from refpop.runners.config.reading import validate
+from refpop.runners.config.schema import Config, Role
+from refpop.runners.config.sections import Name, Section, Share
+from refpop.runners.report.text import slug
+
+
+class NewcomerKeys(Section):
+    name: Name | None = None
+    """By default, its encoder and its role, like `convnet_receiver`."""
+    role: Role = "receiver"
+    """`sender` or `receiver`."""
+    agent: dict[str, Any] = {}  # noqa: RUF012
+    """The keys of an entry of `agents`, such as `encoder`."""
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 300
+    """Batches that it learns from."""
+    threshold: Share | None = None
+    """The validation accuracy to count steps to. By default 80% of the way from chance to the run's."""
+
+    def place_in(self, run: Path) -> Path:
+        return run / "newcomers" / f"{slug(self.label)}-{hash_of(self.model_dump())[:8]}"
+
+    @property
+    def label(self) -> str:
+        encoder = self.agent.get("encoder")
+        kind = encoder.get("type") if isinstance(encoder, dict) else encoder
+        return self.name or f"{short_name(str(getattr(kind, '__name__', kind) or 'convnet'))}_{self.role}"
+
+
+def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
+    """The run's config, with the newcomer as its first agent and a placeholder as its partner."""
+    if taken := keys.agent.keys() & {"name", "count", "roles", "joins", "leaves", "imitates"}:
+        raise InputError(
+            f"newcomer: it is one agent with one role, so it cannot set {', '.join(sorted(taken))}"
+        )
+    if str(keys.agent.get("listener_model")).lower() == "told":
+        raise InputError("newcomer: it cannot be told who listens; use listener_model: true")
+    # An agent's seed comes from its name, and a newcomer must not be a resident's twin.
+    name = "newcomer"
+    while name in config.places:
+        name += "+"
+    other = "sender" if keys.role == "receiver" else "receiver"
+    agents = [{**keys.agent, "name": name, "roles": keys.role}, {"name": "partner", "roles": other}]
+    tree = config.model_dump(exclude={"pairing", "generations", "metrics", "callbacks"})
+    return validate(
+        Config, tree | {"agents": agents, "train": tree["train"] | {"steps": keys.steps, "epochs": None}}
+    )

@@ -1,0 +1,1 @@
+"""What users look at: the terminal, TensorBoard, figures and the HTML page."""

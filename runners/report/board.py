@@ -1,0 +1,66 @@
+"""A run's history, and TensorBoard as a view of it."""
+
+import json
+import textwrap
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from refpop.datasets.sight import Pixels
+from refpop.populations.pairing import Pair
+from refpop.runners.report.figures import as_pixels, heat_map
+from refpop.runners.store.folder import RunFolder, read_history, write_atomically
+
+
+def fresh_writer(folder: RunFolder) -> SummaryWriter:
+    """Events start anew with each start of a run, so that a resumed one never shows a step twice."""
+    for events in folder.path.glob("events.out.tfevents.*"):
+        events.unlink()
+    writer = SummaryWriter(str(folder.path), flush_secs=5)
+    writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
+    return writer
+
+
+class Board:
+    def __init__(self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int) -> None:
+        """Forgets whatever came after `steps_done`, and shows the rest again."""
+        self.names, self.chance = names, chance
+        records = [record for record in read_history(folder) if record["step"] <= steps_done]
+        write_atomically(folder.history, "".join(json.dumps(record) + "\n" for record in records).encode())
+        self._history = folder.history.open("ab")
+        self._writer = fresh_writer(folder)
+        for record in records:
+            self._show(record)
+
+    def log(self, step: int, points: Mapping[str, float], validation: Mapping[Pair, float]) -> None:
+        pairs = [[*pair, accuracy] for pair, accuracy in validation.items()]
+        record = {"step": step, "time": time.time(), "points": points, "validation": pairs}
+        self._history.write(json.dumps(record).encode() + b"\n")
+        self._history.flush()
+        self._show(record)
+
+    def picture(self, tag: str, pixels: Pixels, step: int) -> None:
+        self._writer.add_image(tag, pixels, step, dataformats="HWC")
+
+    def cross_play(
+        self, split: str, accuracies: Mapping[Pair, float], step: int, never_met: Collection[Pair] = ()
+    ) -> None:
+        title = f"{split.capitalize()} accuracy at step {step}"
+        self.picture(
+            f"cross_play/{split}",
+            as_pixels(heat_map(accuracies, self.names, self.chance, title, never_met)),
+            step,
+        )
+
+    def close(self) -> None:
+        self._writer.close()
+        self._history.close()
+
+    def _show(self, record: dict[str, Any]) -> None:
+        for tag, value in record["points"].items():
+            self._writer.add_scalar(tag, value, record["step"], record["time"])
+        if record["validation"]:
+            accuracies = {(sender, receiver): accuracy for sender, receiver, accuracy in record["validation"]}
+            self.cross_play("validation", accuracies, record["step"])

@@ -1,0 +1,113 @@
+"""Pictures of a population."""
+
+import io
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from PIL import Image
+
+from refpop.agents.agent import Agent
+from refpop.datasets.imageset import ImageSet
+from refpop.datasets.sight import Pixels
+from refpop.envs.rendering import draw_game
+from refpop.populations.evaluation import Exam
+from refpop.populations.pairing import Pair
+from refpop.runners.report.text import printable
+from refpop.runners.store.folder import write_atomically
+
+MAX_ANNOTATED, MAX_LABELLED = 12, 64
+SAMPLE_GAMES = 8
+
+
+def heat_map(
+    accuracies: Mapping[Pair, float],
+    names: Sequence[str],
+    chance: float,
+    title: str,
+    marked: Collection[Pair] = (),
+    labels: tuple[str, str, str] = ("sender", "receiver", "accuracy, from chance"),
+) -> Figure:
+    """`marked` pairs get a red dot. `labels` are of the rows, the columns and the colours."""
+    senders, rows = np.unique([sender for sender, _ in accuracies], return_inverse=True)
+    receivers, columns = np.unique([receiver for _, receiver in accuracies], return_inverse=True)
+    grid = np.full((len(senders), len(receivers)), np.nan)
+    grid[rows, columns] = list(accuracies.values())
+    side = float(np.clip(2 + 0.16 * max(grid.shape), 5.5, 12))
+    figure = Figure((side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(grid, vmin=chance, vmax=1), label=labels[2], shrink=0.8)
+    axes.set(title=title, ylabel=labels[0], xlabel=labels[1])
+    if max(grid.shape) <= MAX_LABELLED:
+        style: dict[str, Any] = {"parse_math": False, "fontsize": 8}
+        axes.set_xticks(range(len(receivers)), [short(names[i]) for i in receivers], rotation=90, **style)
+        axes.set_yticks(range(len(senders)), [short(names[i]) for i in senders], **style)
+    if max(grid.shape) <= MAX_ANNOTATED:
+        for row, column, value in zip(rows, columns, accuracies.values(), strict=True):
+            colour = "black" if value > (1 + chance) / 2 else "white"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+    flagged = np.array([pair in marked for pair in accuracies])
+    if flagged.any():
+        size = min(40, (24 * side / max(grid.shape)) ** 2)
+        axes.scatter(
+            columns[flagged] + 0.3, rows[flagged] - 0.3, size, "red", linewidths=0, label="never met"
+        )
+        figure.legend(loc="outside lower right", frameon=False)
+    return figure
+
+
+def as_file(figure: Figure, kind: str = "png", dpi: int = 100) -> bytes:
+    file = io.BytesIO()
+    # Journals refuse matplotlib's default Type 3 fonts. Without a date, equal figures are equal files.
+    with rc_context({"pdf.fonttype": 42}), _without_glyph_warnings():
+        figure.savefig(file, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+    return file.getvalue()
+
+
+def save_for_print(figure: Figure, stem: Path) -> None:
+    for kind in ("pdf", "png"):
+        write_atomically(stem.with_name(f"{stem.name}.{kind}"), as_file(figure, kind, dpi=200))
+
+
+@contextmanager
+def _without_glyph_warnings() -> Iterator[None]:
+    """A name in a script that the font lacks is drawn as boxes, which is warning enough."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def as_pixels(figure: Figure) -> Pixels:
+    return from_file(as_file(figure))
+
+
+def from_file(png: bytes) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+
+
+def short(name: str, most: int = 24) -> str:
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most - 8]}…{name[-7:]}"
+
+
+def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], images: ImageSet) -> Pixels:
+    """The exam's first games, not picked for their outcome, each played by a different pair."""
+    chosen = [
+        pairs[game * len(pairs) // SAMPLE_GAMES] for game in range(min(SAMPLE_GAMES, len(exam.deal.target)))
+    ]
+    played = {each.pair: each for each in exam.play(agents, list(dict.fromkeys(chosen)))}
+    rows = []
+    for game, pair in enumerate(chosen):
+        sender, receiver = agents[pair[0]], agents[pair[1]]
+        _, said, choices, _ = played[pair]
+        caption = (
+            f"{sender.name} to {receiver.name}: {sender.channel.spell(said.distinct[said.of_game[game]])}"
+        )
+        candidates = [images.pictures[image] for image in exam.deal.candidates[game].tolist()]
+        rows.append(draw_game(candidates, int(exam.deal.target[game]), caption, int(choices[game])))
+    return np.concatenate(rows)

@@ -1,0 +1,212 @@
+"""The run folder: where its files are, and who may write to it."""
+
+import itertools
+import json
+import os
+import re
+import reprlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from refpop.common.cache import hash_file
+from refpop.common.errors import InputError
+from refpop.runners.config.reading import differences, dump_config, load_config
+from refpop.runners.config.schema import Setting
+
+if TYPE_CHECKING:
+    from refpop.datasets.imageset import ImageSet
+
+FORMAT = 1
+RUNS = Path("runs")
+# A run may move between machines. Whether the images are the same is checked by their content.
+FREE_TO_CHANGE = ("device", "data.path")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A crash or a full disk leaves the old file as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"'{path}' is missing or damaged; is this the folder of a run?") from None
+    if content.get("format") != FORMAT:
+        raise InputError(
+            f"'{path}' has format {content.get('format')}, not {FORMAT}; upgrade refpop to read it"
+        )
+    return content
+
+
+@contextmanager
+def hold(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # A moment's patience, for the workers of a study that was just killed.
+        lock = FileLock(folder / ".lock").acquire(timeout=0.5)
+    except Timeout:
+        raise InputError(f"--out: another run is using '{folder}'; name a new folder") from None
+    with lock:
+        yield
+
+
+def identity(images: "ImageSet") -> str:
+    """Found clusters are no part of it, so it is known before they are."""
+    return images.fingerprint if images.labelled else images.pixel_fingerprint
+
+
+def describe_images(images: "ImageSet") -> dict[str, Any]:
+    return {
+        "fingerprint": identity(images),
+        "images": len(images),
+        "training_classes": [images.class_names[label] for label in images.training_classes],
+        "digests": [picture.digest for picture in images.pictures],
+        "test": images.splits["test"].tolist(),
+        "clusters": None if images.labelled else images.labels.tolist(),
+    }
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    store: Path | None = None  # where runs of one study keep a single copy of the files that they share
+
+    @classmethod
+    def choose(cls, out: Path | None, stem: str, resume: bool) -> "RunFolder":
+        return cls(out.expanduser()) if out else cls.latest(stem) if resume else cls.fresh(stem)
+
+    @classmethod
+    def fresh(cls, stem: str) -> "RunFolder":
+        """A name under runs/ that is not in use."""
+        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        paths = (RUNS / (f"{name}-{attempt}" if attempt else name) for attempt in itertools.count())
+        return cls(next(path for path in paths if not path.exists()))
+
+    @classmethod
+    def latest(cls, stem: str) -> "RunFolder":
+        """The newest unfinished run that `fresh` named."""
+        named = re.compile(re.escape(stem) + r"-\d{8}-\d{6}-[-\d]+")
+        runs = [cls(path) for path in sorted(RUNS.glob("*")) if named.fullmatch(path.name)]
+        stopped = [run for run in runs if not run.results.exists()]
+        if not stopped:
+            raise InputError(f"--resume: found no stopped run of '{stem}' under {RUNS}/; name one with --out")
+        return stopped[-1]
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.jsonl"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    def checkpoint(self, name: str) -> Path:
+        return self.path / "checkpoints" / f"{name}.safetensors"
+
+    def weights(self, name: str) -> Path:
+        return self.path / "encoders" / f"{name}.safetensors"
+
+    def keep(self, name: str, source: Path) -> None:
+        """Copy weights in from the cache, so that the run does not need it."""
+        target = self.weights(name)
+        if self.store:
+            stored = self.store / hash_file(source)
+            self.store.mkdir(exist_ok=True)
+            with FileLock(self.store / ".lock"):
+                if not stored.exists():
+                    write_atomically(stored, source.read_bytes())
+            target.parent.mkdir(exist_ok=True)
+            # Some file systems have no links, and a resumed run has the file already.
+            with suppress(OSError):
+                target.hardlink_to(stored)
+        if not target.exists() or hash_file(target) != hash_file(source):
+            write_atomically(target, source.read_bytes())
+
+    def check(self, config: Setting, resume: bool) -> None:
+        """Refuse to write over anything but an earlier part of this same run."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out: '{self.path}' is a file; name a new folder")
+        if resume and self.config.exists():
+            for key, old, new in differences(
+                load_config(type(config), self.config).model_dump(), config.model_dump()
+            ):
+                if key not in FREE_TO_CHANGE:
+                    old, new = reprlib.repr(old), reprlib.repr(new)
+                    raise InputError(
+                        f"--resume: {key} was {old} and is now {new}; restore it, or start a new run"
+                    )
+        elif any(not path.name.startswith(".") for path in self.path.glob("*")):
+            hint = "add --resume to continue its run, or " if self.config.exists() else ""
+            raise InputError(f"--out: '{self.path}' is not empty; {hint}name a new folder")
+
+    @contextmanager
+    def claim(self, config: Setting, resume: bool, images: "ImageSet") -> Iterator[None]:
+        """Hold the folder for one process. The images must be those that it was started with."""
+        with hold(self.path):
+            self.check(config, resume)
+            self.check_images(images)
+            write_atomically(self.config, dump_config(config).encode())
+            if not self.manifest.exists():
+                write_json(self.manifest, describe_images(images))
+            yield
+
+    def check_images(self, images: "ImageSet") -> None:
+        before = read_json(self.manifest) if self.manifest.exists() else None
+        if before is None or before["fingerprint"] == identity(images):
+            return
+        change, known = f"{before['images']} images then, {len(images)} now", set(before["digests"])
+        if new := [picture.name for picture in images.pictures if picture.digest not in known]:
+            change += f"; {len(new)} new or edited, such as '{new[0]}'"
+        elif len(images) == len(known):
+            change = "the images are the same, but a label, an attribute or a split has changed"
+        raise InputError(
+            f"data: the images or their labels differ from those that '{self.path}' was trained on "
+            f"({change}); restore them, or start a new run"
+        )
+
+
+def read_history(folder: RunFolder) -> list[dict[str, Any]]:
+    # A crash can leave half a line after the last newline.
+    lines = folder.history.read_bytes().split(b"\n")[:-1] if folder.history.exists() else []
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError:
+        raise InputError(
+            f"'{folder.history}' is damaged; restore it, or delete it and lose its curves"
+        ) from None
+
+
+def read_curve(folder: RunFolder, tag: str) -> dict[int, float]:
+    return {
+        record["step"]: record["points"][tag] for record in read_history(folder) if tag in record["points"]
+    }

@@ -1,0 +1,1 @@
+"""Conditions over seeds: planning, workers and tables."""

@@ -1,0 +1,235 @@
+import itertools
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+import torch
+from helpers import toy_population, weights_of
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from refpop.agents.receivers import Receiver
+from refpop.common.errors import InputError
+from refpop.common.hardware import CPU, Hardware
+from refpop.populations.evaluation import all_pairs
+
+GAME = {"vocab_size": 12, "max_length": 3}
+TRAIN = {"steps": 100, "batch_size": 48, "learning_rate": 0.01}
+SMALL = {"hidden": 24, "embedding": 8}
+
+
+def pair(sender="lstm", receiver="lstm", learner="gumbel"):
+    return [
+        {"name": "s", "roles": "sender", "sender": {"type": sender, **SMALL}, "learner": learner},
+        {"name": "r", "roles": "receiver", "receiver": {"type": receiver, **SMALL}},
+    ]
+
+
+def trained(arena, agents):
+    trainer = arena.trainer(agents)
+    for step in range(arena.config.train.steps):
+        trainer.step(step)
+    return fmean(arena.exam("test").score(agents, all_pairs(agents)).accuracy.values())
+
+
+CELLS = ["lstm", "gru"]
+
+
+@pytest.mark.parametrize(
+    ("sender", "receiver", "learner", "variable"),
+    list(itertools.product(CELLS, CELLS, ["gumbel", "reinforce"], [True, False])),
+)
+def test_every_combination_learns(sender, receiver, learner, variable):
+    game = GAME | {"variable_length": variable}
+    # Naming the cluster perfectly wins 0.83.
+    assert trained(*toy_population(pair(sender, receiver, learner), game=game, train=TRAIN)) > 0.65
+
+
+@pytest.mark.parametrize(
+    ("game", "train", "floor"),
+    [
+        ({"max_length": 1}, {}, 0.5),
+        ({"sampling": "other_classes"}, {}, 0.8),
+        ({}, {"rank_among": "game"}, 0.65),
+    ],
+)
+def test_other_games_are_learned(game, train, floor):
+    assert trained(*toy_population(pair(), game=GAME | game, train=TRAIN | train)) > floor
+
+
+DEVICES = [
+    pytest.param(Hardware(torch.device("cpu"), bf16=True), id="bf16"),
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="needs MPS")),
+]
+
+
+@pytest.mark.parametrize("hardware", DEVICES)
+def test_a_mixed_population_learns_on(hardware):
+    hardware = Hardware.choose(hardware) if isinstance(hardware, str) else hardware
+    agents = [
+        {"name": "a", "count": 2, "sender": SMALL, "receiver": SMALL},
+        {"name": "b", "learner": "reinforce", "sender": {"type": "gru", **SMALL}, "roles": "sender"},
+    ]
+    assert trained(*toy_population(agents, hardware, game=GAME, train=TRAIN)) > 0.55
+
+
+@pytest.mark.parametrize("learner", ["gumbel", "reinforce"])
+def test_a_length_cost_shortens_messages(learner):
+    lengths = []
+    for cost in (0, 0.3):
+        game = GAME | {"max_length": 6, "length_cost": cost}
+        arena, agents = toy_population(pair(learner=learner), game=game, train=TRAIN)
+        assert trained(arena, agents) > 0.5
+        lengths.append(agents[0].channel.lengths(agents[0].describe(agents[0].table)).float().mean())
+    assert lengths[1] < lengths[0] - 1
+
+
+def test_only_those_who_play_move_and_each_learns_its_own_temperature():
+    arena, agents = toy_population([{"count": 3}], game=GAME, train=TRAIN)
+    trainer = arena.trainer(agents)
+    trainer.step(0)
+    trainer.schedule = replace(trainer.schedule, pairing=lambda *_: [(0, 1)])
+    roles = [role for agent in agents for role in agent.roles().values()]
+    before = [weights_of(role) for role in roles]
+    trainer.step(1)
+    moved = [not torch.equal(old, weights_of(role)) for old, role in zip(before, roles, strict=True)]
+    assert moved == [True, False, False, True, False, False]
+    temperatures = [agent.speaker.learner.readings(0)["temperature"] for agent in agents]
+    assert 1 not in temperatures
+    assert temperatures[0] not in temperatures[1:]
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("learner", ["gumbel", "reinforce"])
+def test_a_stack_gives_each_agent_the_gradient_it_would_get_alone(cell, learner, monkeypatch):
+    monkeypatch.setattr("refpop.agents.learners.add_gumbel_noise", lambda logits, _: logits)
+    moments = []
+    for stacked in (True, False):
+        entry = {"count": 3, "sender": cell, "receiver": cell, "learner": learner}
+        arena, agents = toy_population([entry], game=GAME, train=TRAIN | {"feature_noise": 0})
+        trainer = arena.trainer(agents)
+        trainees = [*trainer.speakers.values(), *trainer.receivers.values()]
+        for trainee in () if stacked else trainees:
+            trainee.shape = id(trainee)
+        assert len(trainer.play(trainer.schedule.pairs(0), CPU.generator(0), 0).stacks) == (
+            2 if stacked else 6
+        )
+        trainer.step(0)
+        moments.append(
+            [trainer.optimiser.state[weight]["exp_avg"] for each in trainees for weight in each.weights]
+        )
+    torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
+
+
+class BagOfSymbols(Receiver):
+    def __init__(self):
+        super().__init__()
+        self.words, self.look = nn.Linear(12, 16), nn.Linear(16, 16)
+
+    def read(self, message):
+        return self.words(message.sum(1))
+
+    def see(self, features):
+        return self.look(features)
+
+
+def test_modules_that_know_nothing_of_stacks_still_learn():
+    arena, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
+    for agent in agents:
+        agent.receiver = BagOfSymbols()
+    assert trained(arena, agents) > 0.65
+
+
+def test_evaluation_repeats_and_constant_scores_win_at_chance():
+    arena, agents = toy_population(pair(), game=GAME, train=TRAIN)
+    trained(arena, agents)
+    first, second = (arena.exam("test").score(agents, [(0, 1)]) for _ in range(2))
+    assert first == second
+    assert first.shuffled[0, 1] == pytest.approx(1 / 6, abs=0.03)
+    agents[1].table = torch.zeros_like(agents[1].table)
+    assert arena.exam("test").score(agents, [(0, 1)]).accuracy[0, 1] == pytest.approx(1 / 6, abs=0.02)
+
+
+def test_sparse_and_dense_scoring_agree(monkeypatch):
+    arena, agents = toy_population(pair(), game=GAME)
+    (dense,) = arena.exam("test").play(agents, [(0, 1)])
+    monkeypatch.setattr("refpop.agents.agent.PRODUCTS_PER_LOOK_UP", 0)
+    (sparse,) = arena.exam("test").play(agents, [(0, 1)])
+    assert (sparse.choices == dense.choices).float().mean() > 0.999
+
+
+def test_a_game_of_1024_candidates_is_learned():
+    arena, agents = toy_population(pair(), images=7200, game=GAME | {"distractors": 1023}, train=TRAIN)
+    assert trained(arena, agents) > 5 / 1024
+
+
+class NoteWaits(TorchDispatchMode):
+    """Collects the operations whose result the host would have to wait for on a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        masked = operation is torch.ops.aten.index.Tensor and any(
+            i is not None and i.dtype == torch.bool for i in args[1]
+        )
+        varying = (
+            torch.Tag.dynamic_output_shape in operation.tags and operation is not torch.ops.aten.index.Tensor
+        )
+        if masked or varying or torch.Tag.data_dependent_output in operation.tags:
+            self.waits.add(operation)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("sampling", ["uniform", "same_class"])
+def test_a_step_never_reads_a_value_back(sampling):
+    agents = [
+        {"name": "a", "count": 2, "listener_model": True},
+        {"name": "b", "learner": "reinforce", "sender": "gru"},
+    ]
+    arena, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
+    trainer = arena.trainer(agents)
+    with NoteWaits() as noted:
+        trainer.step(0)
+        assert not noted.waits
+        trainer.check_finite()
+        assert noted.waits
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_cuda_step_never_synchronises():
+    arena, agents = toy_population([{"count": 3}], Hardware.choose("cuda"))
+    trainer = arena.trainer(agents)
+    trainer.step(0)
+    before = weights_of(agents[0].receiver)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.step(1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(before, weights_of(agents[0].receiver))
+
+
+def test_training_never_looks_at_held_out_images():
+    arena, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
+    for agent in agents:
+        agent.table[240:] = torch.nan
+    trainer = arena.trainer(agents)
+    for step in range(20):
+        trainer.step(step)
+    assert all(weights_of(role).isfinite().all() for agent in agents for role in agent.roles().values())
+
+
+def test_divergence_names_the_agent_where_it_began():
+    arena, agents = toy_population([{"name": "a", "count": 4}], game=GAME, train=TRAIN)
+    trainer = arena.trainer(agents)
+    trainer.step(0)
+    agents[2].receiver.look.weight.data.fill_(torch.nan)
+    for step in range(1, 6):
+        trainer.step(step)
+    with pytest.raises(
+        InputError, match=r"^step 2: the loss of the sender of '[^']+' and the receiver of 'a-3' is"
+    ):
+        trainer.check_finite()
