@@ -51,6 +51,7 @@ class ImageSet:
     duplicate_files: Mapping[str, str] = field(default_factory=dict)  # name -> the copy that was kept
     labelled: bool = True  # if not, all are of one class
     arrays: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # features in place of pixels
+    account: Sequence[str] = ()  # what was read and what was passed over, in lines for the screen
 
     @classmethod
     def unsorted(cls, pictures: Sequence[Picture]) -> "ImageSet":

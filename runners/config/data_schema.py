@@ -19,4 +19,4 @@ class Data(Section):
     clusters: Annotated[int, Field(ge=2, le=1000)] | None = None
     """For a folder with no classes: how many to find. By default one per 10 training images, up to 10."""
     decoder: Annotated[Literal["auto", "pillow", "dali", "dali_cpu"], AnyCase] = "auto"
-    """`pillow`, `dali` on the run's device, or `dali_cpu`. `auto` is `dali` on a CUDA device if installed."""
+    """`pillow`, `dali` on the run's device, or `dali_cpu`. `auto` is `pillow`."""

@@ -28,16 +28,14 @@ def make_views(config: Setting, images: ImageSet, hardware: Hardware, at_least: 
         return Views(images, 1)
     views, decoder = Views.of(images, config.data.views), config.data.decoder
     views = replace(views, per_image=max(at_least, views.per_image))
-    on_gpu = hardware.device.type == "cuda" and decoder != "dali_cpu"
-    if images.drawn or decoder == "pillow" or (decoder == "auto" and not on_gpu):
+    if images.drawn or decoder in ("auto", "pillow"):
         return views
-    if find_spec("nvidia") and find_spec("nvidia.dali"):
-        return replace(views, decoder="dali", gpu=(hardware.device.index or 0) if on_gpu else None)
-    if decoder != "auto":
+    if not (find_spec("nvidia") and find_spec("nvidia.dali")):
         raise InputError(
             "data.decoder: DALI is not installed; install refpop with its dali extra, or use pillow"
         )
-    return views
+    on_gpu = hardware.device.type == "cuda" and decoder == "dali"
+    return replace(views, decoder="dali", gpu=(hardware.device.index or 0) if on_gpu else None)
 
 
 def make_trunk(
