@@ -10,7 +10,7 @@ from nvidia.dali import Pipeline, fn, types
 from PIL import Image
 
 from refpop.common.cores import cores
-from refpop.datasets.decoding import Photograph, decode
+from refpop.datasets.decoding import Photograph, decode, readable_formats
 
 WHOLE_IMAGE = (0, 0, 2**30, 2**30)
 
@@ -44,9 +44,9 @@ class DaliRenderer:
 
 def _encoded(photograph: Photograph) -> bytes:
     """An ordinary JPEG as it is. DALI misreads or refuses some other files, so Pillow unpacks those."""
-    with Image.open(photograph.path) as image:
+    with Image.open(photograph.path, formats=readable_formats()) as image:
         if image.format == "JPEG" and image.mode in ("RGB", "L"):
             return photograph.path.read_bytes()
     bitmap = io.BytesIO()
-    decode(photograph.path).save(bitmap, "BMP")
+    decode(photograph.path, format_1=photograph.format_1).save(bitmap, "BMP")
     return bitmap.getvalue()

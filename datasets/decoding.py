@@ -1,7 +1,13 @@
-"""Image files to RGB pixels, as a viewer would show them."""
+"""Image files to RGB pixels, as a viewer would show them.
+
+With `format_1`, files of more than eight bits get the pixels and digests that runs saved in format 1 were
+trained on. Other files are the same either way.
+"""
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,12 +15,18 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from refpop.common.errors import InputError
+from refpop.datasets.depth import to_eight_bits, to_eight_bits_in_format_1
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
-IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+IMAGE_SUFFIXES = HEIC_SUFFIXES.union(
+    (".jfif", ".jpe", ".jpeg", ".jpg"),
+    (".pbm", ".pgm", ".pnm", ".ppm"),
+    (".avif", ".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"),
+)
 # Whatever a file's suffix says, only these are tried: some of Pillow's other readers start programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
-LOSSY = ("JPEG", "MPO", "WEBP", "GIF", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "HEIF")
+LOSSY = ("JPEG", "MPO", "WEBP", "GIF", "AVIF", "HEIF")
 MAX_PIXELS = 250_000_000
 SKETCH = 16
 
@@ -33,33 +45,46 @@ class Finding(NamedTuple):
     file_size: int = 0
 
 
-def decode(path: Path, box: Box | None = None, at_least: int | None = None) -> Image.Image:
+def decode(
+    path: Path, box: Box | None = None, at_least: int | None = None, format_1: bool = False
+) -> Image.Image:
     """Upright 8-bit RGB, cropped to `box`. A large JPEG may come back smaller, down to `at_least` pixels."""
+    return _as_shown(_upright(path, at_least if box is None else None), box, format_1)
+
+
+@cache
+def readable_formats() -> tuple[str, ...]:
+    Image.init()
+    if find_spec("pillow_heif"):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def _upright(path: Path, at_least: int | None = None) -> Image.Image:
     with _open(path) as image:
-        if at_least and box is None:
+        if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
         ImageOps.exif_transpose(image, in_place=True)
-    return _as_shown(image, box)
+    return image
 
 
 def _open(path: Path) -> Image.Image:
-    Image.init()
-    image = Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN])
+    image = Image.open(path, formats=readable_formats())
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise Image.DecompressionBombError
     return image
 
 
-def _as_shown(image: Image.Image, box: Box | None) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255.
-        values = np.nan_to_num(np.asarray(image))
-        if image.mode == "F" and values.max() <= 1:
-            values = np.rint(255 * values)
-        elif image.mode.startswith("I;16") or values.max() > 255:
-            values = values // 256
-        image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _as_shown(image: Image.Image, box: Box | None, format_1: bool) -> Image.Image:
+    if _is_deep(image):  # Pillow's own conversion clips at 255
+        image = Image.fromarray((to_eight_bits_in_format_1 if format_1 else to_eight_bits)(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if box is not None:
@@ -79,16 +104,21 @@ def pixel_digest(image: Image.Image) -> str:
     return hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()[:32]
 
 
-def inspect(path: Path, box: Box | None = None) -> Finding:
+def inspect(path: Path, box: Box | None = None, format_1: bool = False) -> Finding:
     try:
         with _open(path) as file:
             lossy = file.format in LOSSY
-        whole = decode(path)
+        stored = _upright(path)
+        whole = _as_shown(stored, None, format_1)
         # Copies are told by the whole photograph, since each may come with a slightly different box.
         sketch = whole.resize((SKETCH, SKETCH), Image.Resampling.BOX).tobytes().hex()
-        digest = pixel_digest(whole.crop(clip_box(box, whole.size)) if box else whole)
+        # Deep images that differ can be shown alike, so they are told apart by their own values.
+        exact = stored if _is_deep(stored) and not format_1 else whole
+        digest = pixel_digest(exact.crop(clip_box(box, whole.size)) if box else exact)
         return Finding("", digest, sketch, whole.width * whole.height, lossy, path.stat().st_size)
     except UnidentifiedImageError:
+        if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in readable_formats():
+            return Finding('HEIC files need an extra: pip install "refpop[heic]"')
         return Finding("not an image")
     except Image.DecompressionBombError:
         return Finding(f"it has more than the limit of {MAX_PIXELS:,} pixels")
@@ -109,13 +139,14 @@ class Photograph:
     name: str
     digest: str
     box: Box | None = None
+    format_1: bool = False
 
     @classmethod
-    def at(cls, path: Path) -> "Photograph":
+    def at(cls, path: Path, format_1: bool = False) -> "Photograph":
         """One file on its own."""
-        if (found := inspect(path)).fault:
+        if (found := inspect(path, None, format_1)).fault:
             raise InputError(f"cannot read '{path}': {found.fault}")
-        return cls(path, path.name, found.digest)
+        return cls(path, path.name, found.digest, None, format_1)
 
     def open(self, size: int) -> Image.Image:
-        return resize(decode(self.path, self.box, at_least=2 * size), size)
+        return resize(decode(self.path, self.box, 2 * size, self.format_1), size)
