@@ -1,8 +1,10 @@
 """A disk cache whose entries are folders, named by a hash of everything that went into them."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +13,11 @@ from typing import Literal, get_args
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-# Raise this when a change to the code alters what an entry would hold.
-CACHE_FORMAT = 2
-CHECKSUMS = "checksums.json"
+from refpop.common.errors import InputError
+from refpop.common.versions import code_key
+
+# The first file of an entry says that it is ours, and the last that it is whole.
+MARK, CHECKSUMS = ".refpop", "checksums.json"
 Kind = Literal[
     "images",
     "backbones",
@@ -27,6 +31,11 @@ Kind = Literal[
     "tables",
 ]
 KINDS = get_args(Kind)
+# The source that can affect an entry. Editing a sender or a report trains no encoder again.
+READING = ("common/", "datasets/")
+SEEING = (*READING, "metrics/", "agents/encoders/", "runners/config/assembly.py")
+SOURCES = dict.fromkeys(KINDS, SEEING) | {"images": READING}
+_HASH = re.compile("[0-9a-f]{32}")
 
 
 def hash_of(*parts: object) -> str:
@@ -48,36 +57,66 @@ def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
 
     Processes that want the same entry take turns, so it is built once.
     """
-    entry = cache_root() / kind / hash_of(CACHE_FORMAT, key)
+    entry = cache_root() / kind / hash_of(code_key(*SOURCES[kind]), key)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
-        # Written last, so an entry that was cut short counts as damaged.
         record = entry / CHECKSUMS
-        if not (record.is_file() and record.read_bytes() == _checksums(entry)):
-            shutil.rmtree(entry, ignore_errors=True)
-            entry.mkdir()
-            try:
-                build(entry)
-            except BaseException:
-                # On a full disk, what was written so far is the room that the user needs.
-                shutil.rmtree(entry, ignore_errors=True)
-                raise
+        if record.is_file() and record.read_bytes() == _checksums(entry):
+            return entry
+        if _is_ours(entry):
+            _remove(entry)
+        elif entry.is_file() or any(entry.glob("*")):
+            raise InputError(f"'{entry}' is in the cache, and refpop did not write it; move it away")
+        entry.mkdir(exist_ok=True)
+        try:
+            (entry / MARK).touch()
+            build(entry)
             record.write_bytes(_checksums(entry))
+        except BaseException as error:
+            # On a full disk, what was written so far is the room that the user needs.
+            shutil.rmtree(entry, ignore_errors=True)
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                raise OSError(error.errno, error.strerror, str(entry)) from None
+            raise
     return entry
 
 
 def cache_sizes() -> dict[str, int]:
     """Bytes by kind of entry."""
-    return {kind: sum(map(_size, cache_root().glob(f"{kind}/*/*"))) for kind in KINDS}
+    return {kind: sum(_size(file) for entry in _entries(kind) for file in entry.glob("*")) for kind in KINDS}
 
 
 def clear_cache() -> None:
     """Remove our entries, and nothing else that may be in that folder."""
-    for kind in KINDS:
-        for lock in list(cache_root().glob(f"{kind}/{'[0-9a-f]' * 32}.lock")):
+    for entry in [entry for kind in KINDS for entry in _entries(kind)]:
+        _remove(entry)
+        if not _size(lock := entry.with_suffix(".lock")):
             lock.unlink(missing_ok=True)
-        for entry in list(cache_root().glob(f"{kind}/{'[0-9a-f]' * 32}")):
-            shutil.rmtree(entry)
+
+
+def _entries(kind: str) -> list[Path]:
+    return [entry for entry in cache_root().glob(f"{kind}/*") if _is_ours(entry)]
+
+
+def _is_ours(entry: Path) -> bool:
+    """Those of refpop 0.1 have no mark, and are known by a record of exactly their files."""
+    if not _HASH.fullmatch(entry.name) or entry.is_symlink():
+        return False
+    try:
+        if (entry / MARK).is_file():
+            return True
+        record = json.loads((entry / CHECKSUMS).read_bytes())
+        files = {file.name for file in _contents(entry)}
+        return bool(files) and record.keys() == files and all(map(_HASH.fullmatch, record.values()))
+    except (OSError, ValueError, AttributeError, TypeError):
+        return False
+
+
+def _remove(entry: Path) -> None:
+    """The mark goes last, so that an entry whose removal is cut short is still known as ours."""
+    for file in _contents(entry):
+        shutil.rmtree(file) if file.is_dir() else file.unlink()
+    shutil.rmtree(entry)
 
 
 def _size(file: Path) -> int:
@@ -87,8 +126,11 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _checksums(entry: Path) -> bytes:
-    files = sorted(
+def _contents(entry: Path) -> list[Path]:
+    return sorted(
         path for path in entry.iterdir() if path.name != CHECKSUMS and not path.name.startswith(".")
     )
-    return json.dumps({path.name: hash_file(path) for path in files}).encode()
+
+
+def _checksums(entry: Path) -> bytes:
+    return json.dumps({path.name: hash_file(path) for path in _contents(entry)}).encode()

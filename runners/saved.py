@@ -1,6 +1,7 @@
 """Open a run folder from Python."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -138,10 +139,10 @@ class Run:
             heard = torch.from_numpy(checked(said, (channel.max_length,), channel.vocab_size, "a message"))
         return int((agent.see(features) @ agent.read(heard[None])[0]).argmax())
 
-    def features(self, name: str) -> "partial[NDArray[np.float32]]":
+    def features(self, name: str) -> "RunFeatures":
         """An agent's encoder, as an env's `observations`."""
         self._place(name)
-        return partial(self._table, name)
+        return RunFeatures(self, name)
 
     def sender(self, name: str) -> Partner:
         """An agent's sender, as an env's `partner`."""
@@ -226,6 +227,22 @@ class Run:
     def _table(self, name: str, images: ImageSet) -> NDArray[np.float32]:
         arena = self.arena if images is vars(self).get("images") else self.arena_on(images)
         return arena.perceptions[self._place(name)].table()[: len(images)].numpy()
+
+
+@dataclass(frozen=True)
+class RunFeatures:
+    """Images to one agent's features."""
+
+    run: Run
+    name: str
+
+    def __call__(self, images: ImageSet) -> NDArray[np.float32]:
+        return self.run._table(self.name, images)
+
+    @property
+    def images(self) -> ImageSet:
+        """The run's own, so that an env given these features keeps to the run's split."""
+        return self.run.images
 
 
 def _speak(agent: Agent, features: NDArray[np.float32]) -> Indices:

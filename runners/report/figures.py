@@ -69,9 +69,14 @@ def as_file(figure: Figure, kind: str = "png", dpi: int = 100) -> bytes:
     return file.getvalue()
 
 
+def for_print(figure: Figure, stem: str) -> dict[str, bytes]:
+    """A PDF and a PNG, by file name."""
+    return {f"{stem}.{kind}": as_file(figure, kind, dpi=200) for kind in ("pdf", "png")}
+
+
 def save_for_print(figure: Figure, stem: Path) -> None:
-    for kind in ("pdf", "png"):
-        write_atomically(stem.with_name(f"{stem.name}.{kind}"), as_file(figure, kind, dpi=200))
+    for name, content in for_print(figure, stem.name).items():
+        write_atomically(stem.with_name(name), content)
 
 
 @contextmanager

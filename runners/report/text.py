@@ -15,12 +15,20 @@ _LATEX = {
 }
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {letter: f"\\{letter}" for letter in "&%$#_{}"}
+# The joiners of emoji and of scripts such as Persian, the soft hyphen, and the tags that spell a flag.
+_JOINS = re.compile("[\u200c\u200d\u2060\u00ad\U000e0020-\U000e007f]")
 
 
 def printable(text: str) -> str:
+    """Escapes what could move the cursor, hide text or reorder it. Spaces and joined letters stay."""
     if text.isprintable():
         return text
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return "".join(letter if _is_harmless(letter) else repr(letter)[1:-1] for letter in text)
+
+
+def _is_harmless(letter: str) -> bool:
+    # Unassigned letters (Cn) include the emoji that are newer than this Python.
+    return letter.isprintable() or unicodedata.category(letter) in ("Zs", "Cn") or bool(_JOINS.match(letter))
 
 
 def latex(text: str) -> str:
