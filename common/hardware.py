@@ -1,18 +1,25 @@
 """Where the work runs, in what precision, and with which random numbers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from refpop.common.errors import InputError
 
+# Asking any other accelerator for its generator would start it, even in a run on the CPU.
+_accelerators_in_use: set[torch.device] = set()
+
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     bf16: bool = False
+
+    def __post_init__(self) -> None:
+        if self.device.type != "cpu":
+            _accelerators_in_use.add(self.device)
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
@@ -50,10 +57,16 @@ def _has_bf16(device: torch.device) -> bool:
 
 @contextmanager
 def initialising(seed: int) -> Iterator[None]:
-    """Modules built inside start from `seed`.
+    """Modules built inside start from `seed`, and so does whatever else draws on a global generator.
 
-    Torch's layers draw their weights from the global generator, so it is borrowed and put back as it was.
+    Torch's layers and dropout take no generator, so those of the CPU and of the accelerators in use are
+    borrowed and put back as they were. Their states live on the host, so nothing waits for a device.
     """
-    with torch.random.fork_rng(devices=[]):
+    with ExitStack() as restoring:
+        restoring.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)
+        for device in _accelerators_in_use:
+            backend = torch.get_device_module(device)
+            restoring.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+            backend.set_rng_state(Hardware(device).generator(seed).get_state(), device)
         yield

@@ -1,15 +1,22 @@
 """Backbones, cut into a trunk and a last block."""
 
+import math
+import warnings
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
-from timm.layers import get_notrace_functions, get_notrace_modules, resample_abs_pos_embed
+from timm.layers import PatchEmbed, get_notrace_functions, get_notrace_modules, resample_abs_pos_embed
 from timm.models.resnet import BasicBlock
 from torch import Tensor, fx, nn
 
+from refpop.agents.encoders.weight_files import with_weights_from
 from refpop.common.errors import InputError, suggest
 
 SMALL = "small"
@@ -24,6 +31,7 @@ class Backbone:
     block: nn.Module
     width: int
     image_size: int
+    covered: float = 1.0  # as in `Body`
 
     def whole(self) -> nn.Sequential:
         return nn.Sequential(self.trunk, self.block)
@@ -44,16 +52,40 @@ class Normalise(nn.Module):
 
 
 class AsFeatureMap(nn.Module):
-    """Brings transformers' tokens and channels-last outputs to [B, C, h, w]."""
+    """Brings a channels-last output to [B, C, h, w]."""
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
         self.channels_last = channels_last
 
     def forward(self, output: Tensor) -> Tensor:
-        if output.ndim < 4:
-            return output.reshape(len(output), -1, 1, output.shape[-1]).permute(0, 3, 1, 2)
         return output.permute(0, 3, 1, 2) if self.channels_last else output
+
+
+class AsPatchGrid(nn.Module):
+    """Brings a transformer's tokens to [B, C, side, side], without the class and register tokens.
+
+    Weights that lack the `on_grid` mark, as in run folders of format 1, were trained on one column of all
+    the tokens, and are given that.
+    """
+
+    on_grid: Tensor | None
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+        self.register_buffer("on_grid", torch.tensor(True))
+
+    def forward(self, output: Tensor) -> Tensor:
+        tokens = output.reshape(len(output), -1, output.shape[-1])
+        if self.on_grid is None:
+            return tokens[:, :, None].permute(0, 3, 1, 2)
+        return tokens[:, -(self.side**2) :].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if f"{prefix}on_grid" not in state_dict:
+            self.on_grid = None
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 def full_name(name: str, pretrained: bool) -> str:
@@ -81,35 +113,80 @@ def build_backbone(name: str, image_size: int | None, weights: bool | Path = Fal
     """`weights` is True for the hub's, a file, or False for random ones."""
     if name == SMALL:
         return _small(image_size or SMALL_IMAGE_SIZE)
-    model = _create(name, weights).eval()
+    create = partial(timm.create_model, name, **_size_options(name, image_size))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="timm.layers.interpolate")  # about timm's own use of torch
+        if isinstance(weights, Path):
+            model = with_weights_from(weights, name, create, image_size).eval()
+        else:
+            model = (_download(name, create) if weights else create()).eval()
     settings = timm.data.resolve_model_data_config(model)
     size = image_size or settings["input_size"][-1]
-    model.forward = model.forward_features  # type: ignore[assignment]
+    if (output := _output(model, size)) is None:
+        raise _wrong_size(name, size)
+    if not isinstance(output, Tensor):
+        raise InputError(f"vision.backbone: '{name}' gives several feature maps, not one; choose another")
+    as_map = _as_map(model, output)
+    model.forward = model.forward_features
     trunk, block = _cut(nn.Sequential(OrderedDict(model=model)))
-    backbone = Backbone(
+    return Backbone(
         nn.Sequential(Normalise(settings["mean"], settings["std"]), trunk),
-        nn.Sequential(block, AsFeatureMap(getattr(model, "output_fmt", None) == "NHWC")),
-        width=0,
-        image_size=size,
+        nn.Sequential(block, as_map),
+        as_map(output).shape[1],  # measured, because `num_features` is not always the output's width
+        size,
+        _covered(model, size),
     )
-    try:
-        # Measured, because `num_features` is not always the output's width.
-        with torch.no_grad():
-            backbone.width = backbone.whole().eval()(torch.zeros(1, size, size, 3)).shape[1]
-    except (AssertionError, RuntimeError):
-        raise InputError(f"vision.image_size: '{name}' does not take {size} pixels; leave it out") from None
-    return backbone
 
 
-def _create(name: str, weights: bool | Path) -> nn.Module:
-    if isinstance(weights, Path):
-        try:
-            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)})
-        except Exception as error:  # each weight format fails in its own way
-            raise InputError(f"vision.weights: '{weights}' does not hold weights for '{name}'") from error
+@torch.no_grad()
+def _output(model: Any, size: int) -> Any:
+    """For a blank image, or None if the model does not take that size."""
     try:
-        return timm.create_model(name, pretrained=weights)
-    except Exception as error:  # so does each HTTP client
+        return model.eval().forward_features(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError, ValueError):
+        return None
+
+
+def _size_options(name: str, size: int | None) -> dict[str, int]:
+    """Most transformers are built for one size. Told another, timm resamples their position embeddings."""
+    settings = timm.get_pretrained_cfg(name)
+    if not (size and settings and settings.fixed_input_size) or size == settings.input_size[-1]:
+        return {}
+    with torch.random.fork_rng(devices=[]):
+        for options in ({}, {"img_size": size}):
+            with suppress(AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError):
+                if _output(timm.create_model(name, **options), size) is not None:
+                    return options
+    raise _wrong_size(name, size)
+
+
+def _wrong_size(name: str, size: int) -> InputError:
+    return InputError(
+        f"vision.image_size: '{name}' does not take {size} pixels; "
+        "leave it out, or try a multiple of its patch or window size"
+    )
+
+
+def _as_map(model: nn.Module, output: Tensor) -> nn.Module:
+    if output.ndim == 4:
+        return AsFeatureMap(getattr(model, "output_fmt", None) == "NHWC")
+    # Where a model does not count its other tokens, the patches are the largest square that fits.
+    patches = output[0].numel() // output.shape[-1] - getattr(model, "num_prefix_tokens", 0)
+    return AsPatchGrid(math.isqrt(max(1, patches)))
+
+
+def _covered(model: nn.Module, size: int) -> float:
+    """Patches that do not divide the image leave out a strip on the right and at the bottom."""
+    embedding = getattr(model, "patch_embed", None)
+    if not isinstance(embedding, PatchEmbed) or embedding.dynamic_img_pad:
+        return 1.0
+    return 1 - size % int(embedding.patch_size[-1]) / size
+
+
+def _download(name: str, create: Callable[..., Any]) -> Any:
+    try:
+        return create(pretrained=True)
+    except Exception as error:  # each HTTP client fails in its own way
         raise InputError(
             f"vision.weights: could not download '{name}' ({type(error).__name__}); copy model.safetensors "
             f"from huggingface.co/timm/{name} and pass --set vision.weights=PATH"
@@ -138,7 +215,7 @@ def _cut(network: nn.Module) -> tuple[nn.Module, nn.Module]:
     """
     try:
         graph = _Tracer(autowrap_functions=(*get_notrace_functions(), resample_abs_pos_embed)).trace(network)
-    except fx.proxy.TraceError:
+    except (fx.proxy.TraceError, RuntimeError, TypeError):
         return nn.Identity(), network  # a model that cannot be traced is all last block
     nodes = list(graph.nodes)
     last_weighted = max(

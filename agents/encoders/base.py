@@ -22,6 +22,7 @@ class Body:
     network: nn.Module  # inputs -> feature maps [B, width, h, w]
     last_block: nn.Module  # the end of `network`
     width: int
+    covered: float = 1.0  # the share of the image's side that the feature map spans, from the top left
 
 
 class Encoder(nn.Module, ABC):

@@ -73,6 +73,7 @@ class ConceptWhitening(ConvNet):
         with torch.autocast(lessons.hardware.device.type, enabled=False):
             maps = torch.cat(seen).float()
             self.layer.calibrate(maps)
+            lessons.check_finite(self.layer.whitening)
             self.layer.align(maps, lessons.labels(rows), self.concepts)
 
 

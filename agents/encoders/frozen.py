@@ -22,7 +22,10 @@ class FrozenNetwork:
         for name, part in list(self.network.named_modules()):
             if isinstance(part, fx.GraphModule):
                 self.network.set_submodule(name, fuse(part, inplace=True, no_trace=True))
-        self.network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Not `.to(memory_format=...)`, which fails on a tensor of five dimensions, as Swin's masks have.
+        for weight in self.network.to(hardware.device).parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from refpop.common.errors import InputError
 from refpop.common.hardware import Hardware
 from refpop.common.progress import Track
 from refpop.datasets.imageset import Indices
@@ -79,6 +80,10 @@ class Lessons:
 
     def load(self, rows: Indices) -> Tensor:
         return load_inputs(self.inputs, rows, self.hardware.device)
+
+    def check_finite(self, values: Tensor) -> None:
+        if not values.isfinite().all():
+            raise InputError(f"the encoder of '{self.learner}' diverged; lower encoder.learning_rate")
 
     def sweep(self, rows: Indices, stage: str) -> Iterable[Indices]:
         """The rows in order, a batch at a time."""

@@ -17,7 +17,6 @@ from refpop.agents.encoders.lessons import Lessons, in_batches
 from refpop.agents.encoders.trunks import Trunk
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
 from refpop.common.cache import cached
-from refpop.common.errors import InputError
 from refpop.common.hardware import initialising
 from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import Indices, Picture
@@ -114,8 +113,7 @@ class Perception(Features):
             for rows in lessons.sweep(np.arange(count), "encoding"):
                 with lessons.hardware.autocast():
                     encoding = encoder(lessons.load(rows))
-                if not encoding.features.isfinite().all():
-                    raise InputError(f"the encoder of '{self.name}' diverged; lower encoder.learning_rate")
+                lessons.check_finite(encoding.features)
                 if encoding.concepts is not None:
                     if not concepts.size:
                         concepts = np.empty((count, encoding.concepts.shape[1]), np.float32)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
 from refpop.agents.encoders.base import Body, Encoder, Encoding
+from refpop.agents.encoders.clustering import find_centres
 from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.layers import standardise
 from refpop.common.errors import InputError
@@ -15,6 +16,7 @@ CHANNELS = 128
 CLUSTER_WEIGHT, SEPARATION_WEIGHT, L1_WEIGHT = 0.8, 0.08, 1e-4
 # A slow add-on stays close to where it started, which keeps the detail that tells birds of one kind apart.
 ADD_ON_RATE, ADD_ON_GAIN, PROTOTYPE_RATE = 2e-4, 3.0, 3e-3
+FAINTEST_AXIS = 0.01  # as a share of the mean spread
 STARTING_VIEWS, STARTING_VIEWS_PER_CLASS, MIN_GROUPS = 256, 60, 10
 # Multiples of `epochs`. The warm-up is cheap, because the body's output for its views is computed once.
 WARM_UP_EPOCHS, JOINT_EPOCHS = 6.0, 0.5
@@ -65,7 +67,7 @@ class ProtoPNet(Encoder):
                 f"encoder.concepts: a ProtoPNet needs a prototype for each of the {classes} training "
                 f"classes; use {classes} or more, not {concepts}"
             )
-        self.body = body.network
+        self.body, self.covered = body.network, body.covered
         # The two 1x1 convolutions, as linear layers over positions.
         first, second = nn.Linear(body.width, CHANNELS), nn.Linear(CHANNELS, CHANNELS)
         second.weight.data *= ADD_ON_GAIN
@@ -95,7 +97,8 @@ class ProtoPNet(Encoder):
         height, width = self.body(inputs).shape[2:]
         image, patch = self.sources.T
         top, left = patch // width, patch % width
-        return torch.stack([image, left / width, top / height, (left + 1) / width, (top + 1) / height], 1)
+        edges = torch.stack([left / width, top / height, (left + 1) / width, (top + 1) / height], 1)
+        return torch.cat([image[:, None], self.covered * edges], 1)
 
     def findings(self) -> dict[str, float]:
         return {"prototypes": len(self.sources), "distinct_prototypes": len(self.sources.cpu().unique(dim=0))}
@@ -146,7 +149,12 @@ class ProtoPNet(Encoder):
         some = maps[:: -(-len(maps) // STARTING_VIEWS)]
         positions = standardise(some.float().flatten(2).mT).flatten(0, 1)
         mean = positions.mean(0)
-        spread = ((positions - mean) @ axes).std(0).clamp(min=1e-6)
+        spread = ((positions - mean) @ axes).std(0)
+        # Scaled up, an axis of almost no spread would carry only rounding errors.
+        kept = spread > (FAINTEST_AXIS * spread.mean()).clamp(min=1e-6)
+        if not kept.any():
+            return
+        axes, spread = axes[:, kept], spread[kept]
         # Half way to whitening, at an overall spread of 1.
         axes = pad(axes / (spread * spread.mean()).sqrt(), (0, CHANNELS // 2 - axes.shape[1]))
         # Each axis passes the ReLU twice, once negated, so that nothing is lost there.
@@ -160,19 +168,19 @@ class ProtoPNet(Encoder):
     @torch.no_grad()
     def _start_from_patches(self, maps: Tensor, labels: Tensor, rng: np.random.Generator) -> None:
         """Start a class's prototypes in unlike groups of its patches: those that best mark the class."""
-        from sklearn.cluster import KMeans  # slow to import
-
         everyone = self.patches(maps[rng.permutation(len(maps))[:STARTING_VIEWS]].float())
         for owner in self.owners.unique():
             views = rng.permutation(np.flatnonzero((labels == owner).cpu()))[:STARTING_VIEWS_PER_CLASS]
             own = self.patches(maps[views].float())
             count, patches = int((self.owners == owner).sum()), own.flatten(0, 1).cpu().unique(dim=0)
             groups = min(max(count, MIN_GROUPS), len(patches))
-            means = KMeans(groups, n_init=1, random_state=int(rng.integers(2**31))).fit(patches.numpy())
-            starts = patches[torch.cdist(torch.from_numpy(means.cluster_centers_), patches).argmin(1)].to(own)
+            centres = torch.from_numpy(
+                find_centres(patches.numpy(), groups, int(rng.integers(2**31)), tries=1)
+            )
+            starts = patches[torch.cdist(centres, patches).argmin(1)].to(own)
             near, far = (squared_distances(some, starts).amin(1).mean(0) for some in (own, everyone))
             self.prototypes[self.owners == owner] = starts[
-                (near / far.clamp(min=1e-9)).argsort()[torch.arange(count) % groups]
+                (near / far.clamp(min=1e-9)).argsort()[torch.arange(count) % len(starts)]
             ]
 
     @torch.no_grad()
@@ -181,7 +189,9 @@ class ProtoPNet(Encoder):
         nearest = torch.full_like(self.prototypes[:, 0], torch.inf)
         pushed = self.prototypes.clone()
         for rows in lessons.sweep(lessons.plain_rows, "pushing prototypes"):
-            patches = self.patches(self.body(lessons.load(rows)))
+            # In the precision of later use, or a prototype would differ from its patch by the rounding.
+            with lessons.hardware.autocast():
+                patches = self.patches(self.body(lessons.load(rows))).float()
             foreign = ~self._own(lessons.labels(rows))[:, None]
             distances = squared_distances(patches, self.prototypes).masked_fill(foreign, torch.inf)
             distance, place = distances.flatten(0, 1).min(0)

@@ -61,11 +61,16 @@ class Scaling(nn.Module):
         if standardise:
             spread, self.mean = torch.std_mean(features, 0)
             # A feature that hardly varies in training must not explode on other images.
-            self.spread = spread.clamp(min=0.05 * float(spread.mean()) + 1e-12)
+            self.spread = spread.clamp(min=0.05 * _divisor(spread.mean()))
             if self.concept_spread is not None and concepts is not None:
-                self.concept_spread.fill_(concepts.square().mean().sqrt().clamp(min=1e-12))
+                self.concept_spread.fill_(_divisor(concepts.square().mean().sqrt()))
         if self.axes is not None:
             standard = (features - self.mean) / self.spread
             axes = torch.svd_lowrank(standard, min(self.width, len(standard)), niter=3)[2]
             axes = nn.functional.pad(axes, (0, self.width - axes.shape[1]))
-            self.axes = axes / (standard @ axes).std().clamp(min=1e-12)
+            self.axes = axes / _divisor((standard @ axes).std())
+
+
+def _divisor(spread: Tensor) -> float:
+    """What does not vary at all is not scaled up."""
+    return float(spread) if spread > 1e-12 else 1.0

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -49,11 +49,10 @@ class Vision:
     def divide(self, backbone: Backbone) -> tuple[nn.Module, Body]:
         """The frozen part, and a new copy of the part that trains."""
         block = copy.deepcopy(backbone.block)
+        body = Body(block, block, backbone.width, backbone.covered)
         if self.train == "whole":
-            return nn.Identity(), Body(
-                nn.Sequential(copy.deepcopy(backbone.trunk), block), block, backbone.width
-            )
-        return backbone.trunk, Body(block, block, backbone.width)
+            return nn.Identity(), replace(body, network=nn.Sequential(copy.deepcopy(backbone.trunk), block))
+        return backbone.trunk, body
 
 
 @dataclass(eq=False)
@@ -69,11 +68,11 @@ class Trunk:
 
     @cached_property
     def recipe(self) -> object:
-        """Where the weights come from."""
+        """Where the weights come from. A transformer's position embeddings depend on the size."""
         vision = self.vision
         name = full_name(vision.backbone, pretrained=vision.weights == "pretrained")
         if vision.weights == "pretrained":
-            return name
+            return name, vision.image_size
         if vision.weights == "none":
             return (
                 name,
@@ -85,7 +84,7 @@ class Trunk:
             )
         if not Path(vision.weights).is_file():
             raise InputError(f"vision.weights: no file '{vision.weights}'; give one, 'pretrained' or 'none'")
-        return name, hash_file(Path(vision.weights))
+        return name, vision.image_size, hash_file(Path(vision.weights))
 
     @cached_property
     def key(self) -> object:

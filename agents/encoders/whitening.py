@@ -29,6 +29,21 @@ def concept_activation(axes: Tensor) -> Tensor:
     return max_pool2d(axes, 3, ceil_mode=True, padding=int(min(axes.shape[2:]) < 3)).mean((2, 3))
 
 
+def turned(rotation: Tensor, pull: Tensor) -> Tensor:
+    """The orthogonal matrix nearest to `rotation` [C, C] with `pull` [K, C] added to its first rows.
+
+    Only the span of those axes and their pulls turns, so the SVD is of 2K dimensions at most. A full one
+    is slower, and its hundreds of equal singular values can keep it from converging.
+    """
+    before = rotation.cpu().double()  # not every accelerator has float64
+    axes, pulls = torch.eye(len(before), len(pull), dtype=before.dtype), before @ pull.cpu().double().T
+    span = torch.linalg.qr(torch.cat([axes, pulls], 1)).Q
+    identity = torch.eye(span.shape[1], dtype=before.dtype)
+    left, _, right = torch.linalg.svd(identity + (span.T @ axes) @ (pulls.T @ span))
+    after: Tensor = before + span @ (left @ right - identity) @ (span.T @ before)
+    return after.to(rotation)
+
+
 class WhiteningLayer(nn.Module):
     """Stands in for a batch norm: whitens the channels, rotates them, then scales and shifts each.
 
@@ -81,10 +96,7 @@ class WhiteningLayer(nn.Module):
             with torch.enable_grad():
                 objective = (weights * concept_activation(conv2d(white, axes[..., None, None]))).sum()
             (pull,) = torch.autograd.grad(objective, axes)
-            moved = self.rotation.cpu().clone()
-            moved[:count] += ALIGNMENT_STEP * nn.functional.normalize(pull.cpu())
-            left, _, right = torch.linalg.svd(moved)
-            self.rotation = (left @ right).to(maps.device)
+            self.rotation = turned(self.rotation, ALIGNMENT_STEP * nn.functional.normalize(pull))
 
     @staticmethod
     def _statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
