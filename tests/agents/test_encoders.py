@@ -15,7 +15,7 @@ from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.protopnet import cluster_and_separation, similarity, squared_distances
 from refpop.agents.encoders.scaling import Feed, Scaling
 from refpop.agents.encoders.trunks import Trunk, Vision
-from refpop.agents.encoders.whitening import WhiteningLayer
+from refpop.agents.encoders.whitening import WhiteningLayer, turned
 from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import silent
 from refpop.datasets.loading import load_images
@@ -75,6 +75,21 @@ def test_the_layer_whitens_and_has_gradients_in_both_modes():
         assert torch.autograd.grad(output[0].sum(), maps)[0].abs().sum() > 0
 
 
+@pytest.mark.parametrize(("channels", "concepts"), [(512, 10), (8, 8), (8, 5), (1, 1)])
+def test_a_turn_gives_the_nearest_orthogonal_matrix_without_a_full_svd(channels, concepts, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    rotation = torch.linalg.qr(torch.randn(channels, channels, generator=generator)).Q
+    pull = 10 * torch.nn.functional.normalize(torch.randn(concepts, channels, generator=generator))
+    pull[1:2], pull[2:3] = 0, pull[:1]  # a concept that pulls nowhere, and two that pull alike
+    moved = rotation.double()
+    moved[:concepts] += pull
+    svd, sizes = torch.linalg.svd, []
+    left, _, right = svd(moved)
+    monkeypatch.setattr(torch.linalg, "svd", lambda matrix: sizes.append(len(matrix)) or svd(matrix))
+    torch.testing.assert_close(turned(rotation, pull), (left @ right).float(), atol=1e-4, rtol=0)
+    assert max(sizes) <= 2 * concepts
+
+
 def test_whitening_axes_stay_orthogonal_and_pick_out_concepts_after_a_reload(photos):
     perception = perceive(photos, "concept_whitening")
     encoder, inputs = reloaded(perception)
@@ -114,6 +129,16 @@ def test_each_kind_trains_in_bf16(photos, kind, tmp_path):
     perception = perceive(photos, kind, hardware=Hardware(torch.device("cpu"), bf16=True), epochs=0.3)
     perception.trunk.weights = perceive(photos, kind).trunk.weights
     assert perception.report()["accuracy"] > 0.8
+
+
+def test_in_bf16_each_prototype_is_found_in_its_source_image(photos):
+    perception = perceive(photos, "protopnet", hardware=Hardware(torch.device("cpu"), bf16=True), epochs=0.1)
+    perception.trunk.weights = perceive(photos, "protopnet").trunk.weights
+    sources = perception.patches()[:, 0].astype(int)
+    assert perception.concepts(sources).diagonal().min() > 9  # the most is 9.21
+    # The same weights in fp32, as on another machine: no axis magnifies the difference in rounding.
+    encoder, inputs = reloaded(perception)
+    assert encoder(inputs[sources]).concepts.diagonal().min() > 6
 
 
 def test_test_images_affect_no_weight_but_do_change_the_cache_key(tmp_path, photos):
