@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute_game import AttributeTable, Sitting
@@ -133,5 +134,12 @@ class AttributeSpeakerEnv(SingleEnv):
 class AttributeSpeakerVectorEnv(BatchedEnv):
     """`num_envs` of `AttributeSpeakerEnv` as one batch."""
 
-    def __init__(self, num_envs: int = 1, *, render_mode: str | None = None, **settings: Any) -> None:
-        super().__init__(AttributeSeats(AttributeTable(**settings), num_envs), render_mode)
+    def __init__(
+        self,
+        num_envs: int = 1,
+        *,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **settings: Any,
+    ) -> None:
+        super().__init__(AttributeSeats(AttributeTable(**settings), num_envs), render_mode, autoreset_mode)

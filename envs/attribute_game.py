@@ -1,7 +1,6 @@
 """What every face of the attribute game shares: its settings, its spaces, and episodes under way."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -9,11 +8,11 @@ from gymnasium import spaces
 
 from refpop.common.errors import InputError, suggest
 from refpop.datasets.attributes import with_attributes
-from refpop.datasets.imageset import SPLITS, ImageSet, Indices
-from refpop.datasets.loading import load_images
+from refpop.datasets.imageset import ImageSet, Indices
 from refpop.envs.attribute_rules import AttributeGame, Scores, hard_attributes
 from refpop.envs.game import checked
-from refpop.envs.observations import Observed, make_sight
+from refpop.envs.images import Data, choose_images
+from refpop.envs.observations import Observed, by_role, make_sight
 from refpop.envs.rendering import present, render_game
 
 ROLES = ("speaker", "listener")
@@ -35,7 +34,7 @@ class AttributeTable:
     def __init__(
         self,
         *,
-        data: str | Path | ImageSet | None = None,
+        data: Data = None,
         split: str = "train",
         scores: Observed | Mapping[str, Observed] = None,
         games: int = 20,
@@ -45,27 +44,18 @@ class AttributeTable:
         hard_share: float = 0.9,
         population_seed: int = 0,
     ) -> None:
-        given = scores if isinstance(scores, Mapping) else dict.fromkeys(ROLES, scores)
-        choices = [
-            ("split", split, SPLITS),
-            ("by", by, ("random", "type")),
-            *(("scores", role, ROLES) for role in given),
-        ]
-        for name, value, known in choices:
-            if value not in known:
-                raise InputError(f"{name}: '{value}' is unknown; {suggest(value, known)}")
+        given = by_role("scores", scores, ROLES)
+        if by not in ("random", "type"):
+            raise InputError(f"by: '{by}' is unknown; {suggest(by, ('random', 'type'))}")
         if min(games, clusters, per_cluster) < 1 or not 0 <= hard_share <= 1:
             raise InputError(
                 "games, clusters and per_cluster must each be 1 or more, and hard_share from 0 to 1"
             )
-        images = (
-            with_attributes(data, None)
-            if isinstance(data, ImageSet)
-            else with_attributes(load_images(data), data)
-        )
+        images = choose_images(data, split, given.values(), needed=2)
+        images = with_attributes(images, None if isinstance(data, ImageSet) else data)
         labels = np.nan_to_num(np.asarray(images.attributes))
         tables = [
-            labels if given.get(role) is None else make_sight(given[role], images, 1).table for role in ROLES
+            labels if given[role] is None else make_sight(given[role], images, 1).table for role in ROLES
         ]
         if any(table.shape != labels.shape or table.min() < 0 or table.max() > 1 for table in tables):
             raise InputError(f"scores: a table needs the shape {labels.shape}, and values from 0 to 1")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from refpop.common.errors import InputError, suggest
+from refpop.common.errors import InputError
 from refpop.common.seeds import derive_seed
-from refpop.datasets.imageset import SPLITS, ImageSet, Indices
-from refpop.datasets.loading import load_images
+from refpop.datasets.imageset import Indices
 from refpop.envs.channel import Channel
-from refpop.envs.observations import Observed, make_sight
+from refpop.envs.images import Data, choose_images, refuse_seen
+from refpop.envs.observations import Observed, by_role, make_sight
 from refpop.envs.partners import Partner
 from refpop.envs.rendering import render_game
 from refpop.envs.rules import Dealer, Sampling
@@ -33,7 +32,8 @@ class ReferentialGame:
     """The keyword arguments of every referential env.
 
     Args:
-        data: an image folder, an `ImageSet`, or None for the drawn scenes.
+        data: an image folder, an `ImageSet`, or None for the drawn scenes or the images of the run that
+            `observations` come from.
         split: `train`, `val` or `test`.
         distractors: candidates besides the target.
         sampling: where they come from: `uniform`, `same_class` or `other_classes`.
@@ -50,7 +50,7 @@ class ReferentialGame:
     def __init__(
         self,
         *,
-        data: str | Path | ImageSet | None = None,
+        data: Data = None,
         split: str = "train",
         distractors: int = 5,
         sampling: Sampling = "uniform",
@@ -61,20 +61,18 @@ class ReferentialGame:
         observations: Observed | Mapping[str, Observed] = None,
         image_size: int = 48,
     ) -> None:
-        if split not in SPLITS:
-            raise InputError(f"split: '{split}' is unknown; {suggest(split, SPLITS)}")
         self.channel = Channel(vocab_size, max_length, variable_length, noise)
-        self.images = images = data if isinstance(data, ImageSet) else load_images(data)
+        self.candidates, self.image_size, self.split = distractors + 1, image_size, split
+        observed = by_role("observations", observations, ROLES)
+        self.images = images = choose_images(data, split, observed.values(), self.candidates)
         self.dealer = Dealer(images.splits[split], images.labels, distractors, sampling, split=split)
-        self.candidates, self.image_size = distractors + 1, image_size
-        if isinstance(observations, Mapping):
-            for role in observations.keys() - set(ROLES):
-                raise InputError(f"observations: '{role}' is not a role; {suggest(role, ROLES)}")
-            self.sights = {role: make_sight(observations.get(role), images, image_size) for role in ROLES}
-        else:
-            self.sights = dict.fromkeys(ROLES, make_sight(observations, images, image_size))
+        self.sights = {"sender": make_sight(observed["sender"], images, image_size)}
+        alike = observed["receiver"] is observed["sender"]
+        self.sights["receiver"] = (
+            self.sights["sender"] if alike else make_sight(observed["receiver"], images, image_size)
+        )
         self._generator, self._static = torch.Generator(), torch.Generator()
-        self.seed(self._generator.seed())
+        self.seed(0)
 
     def seat(self, partner: Partner, role: str) -> None:
         """Check that a partner can play this role, and give the role the partner's own sight."""
@@ -85,6 +83,7 @@ class ReferentialGame:
             if (known := partner.settings.get(key, value)) != value:
                 raise InputError(f"{key}: the partner was trained with {known}, and this game has {value}")
         if partner.observations is not None:
+            refuse_seen(partner.observations, self.images, self.split)
             self.sights[role] = make_sight(partner.observations, self.images, self.image_size)
 
     def seed(self, seed: int) -> None:

@@ -1,6 +1,6 @@
 """What a player is shown of an image: its pixels, or its row in a table of features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import ImageSet, Indices
+from refpop.envs.images import images_behind
 
 Observed = str | ArrayLike | Callable[[ImageSet], ArrayLike] | None
 
@@ -42,6 +43,15 @@ class PixelSight(Sight):
         return super().__call__(images)
 
 
+def by_role(name: str, given: Observed | Mapping[str, Observed], roles: Sequence[str]) -> dict[str, Observed]:
+    """The argument `name`, given once for all roles or as a mapping, for each role."""
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(roles, given)
+    for role in given.keys() - set(roles):
+        raise InputError(f"{name}: '{role}' is not a role; {suggest(role, roles)}")
+    return {role: given.get(role) for role in roles}
+
+
 def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
     if observed is None and images.arrays:
         observed = next(iter(images.arrays.values()))
@@ -59,6 +69,8 @@ def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
                 "observations: these images have no attributes; use 'pixels' or a table of features"
             )
         observed = images.attributes
+    if (own := images_behind(observed)) is not None and own.pictures is images.pictures:
+        images = own  # whose table the run has at hand
     table = np.ascontiguousarray(observed(images) if callable(observed) else observed, dtype=np.float32)
     if table.ndim != 2 or len(table) != len(images) or not table.size:
         raise InputError(

@@ -8,6 +8,7 @@ from gymnasium.error import ResetNeeded
 from pettingzoo import AECEnv, ParallelEnv
 
 from refpop.common.errors import InputError
+from refpop.envs.adapters.seeding import Seeding
 from refpop.envs.rendering import RENDER_FPS, RENDER_MODES, check_render_mode
 
 
@@ -57,6 +58,7 @@ class _Face:
         self.metadata = {**self.metadata, "name": name}
         self.render_mode = check_render_mode(render_mode)
         self._episode, self.game = episode, episode.game
+        self._seeding, self.roles = Seeding(), dict(episode.role)
         self.possible_agents = list(episode.role)
         self.agents: list[str] = []
         self.observation_spaces: dict[str, spaces.Space[Any]] = {
@@ -86,7 +88,7 @@ class _Face:
         pass
 
     def _begin(self, seed: int | None) -> None:
-        self._episode.reset(seed)
+        self._episode.reset(self._seeding.at_reset(seed))
         self.agents = self.possible_agents[:]
         self._has_reset = True
 

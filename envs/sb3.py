@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import BasePolicy, MultiInputActorCriticPolicy
@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 from torch import Tensor, nn
 
+from refpop.common.errors import InputError
 from refpop.envs.observations import Observed
 from refpop.envs.partners import Partner
 from refpop.envs.solo import SoloVectorEnv
@@ -26,6 +27,8 @@ class BatchedVecEnv(VecEnv):
     """Any of our Gymnasium vector envs as SB3 wants it. It reports episodes like a `VecMonitor`."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        if env.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP:
+            raise InputError("autoreset_mode: Stable-Baselines3 needs SAME_STEP, the default; leave it out")
         self.env, num_envs = env, env.num_envs
         super().__init__(num_envs, env.single_observation_space, env.single_action_space)
         self._returns, self._length, self._began = np.zeros(num_envs), 0, time.time()

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from refpop.common.errors import InputError, suggest
 from refpop.datasets.imageset import Indices
 from refpop.envs.game import ROLES, ReferentialGame
 from refpop.envs.gymnasium_faces import BatchedEnv, SingleEnv
+from refpop.envs.observations import by_role
 from refpop.envs.partners import AnyPartner, as_partner, scripted_partner
 from refpop.envs.rendering import present
 from refpop.envs.rules import wins
@@ -27,7 +29,14 @@ class ReferentialSeats:
         self.role, self.count, self.rounds = role, count, rounds
         other_role = "receiver" if role == "sender" else "sender"
         given = None if partner is None else as_partner(partner)
-        self.game = game = ReferentialGame(**{**(given.settings if given else {}), **settings})
+        if given:
+            if settings.get("data") is None:
+                settings.pop("data", None)
+            settings = {**given.settings, **settings}
+        if given and given.observations is not None:
+            observed = by_role("observations", settings.get("observations"), ROLES)
+            settings["observations"] = observed | {other_role: given.observations}
+        self.game = game = ReferentialGame(**settings)
         self.partner = given or scripted_partner(other_role, game.images, game.channel)
         game.seat(self.partner, other_role)
         self._rows = np.arange(count)
@@ -101,6 +110,12 @@ class SoloVectorEnv(BatchedEnv):
     """`num_envs` of `SoloEnv` as one batch. One seed serves all: they take their games from one stream."""
 
     def __init__(
-        self, role: str, num_envs: int = 1, *, render_mode: str | None = None, **settings: Any
+        self,
+        role: str,
+        num_envs: int = 1,
+        *,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **settings: Any,
     ) -> None:
-        super().__init__(ReferentialSeats(role, num_envs, **settings), render_mode)
+        super().__init__(ReferentialSeats(role, num_envs, **settings), render_mode, autoreset_mode)

@@ -6,7 +6,8 @@ import pytest
 import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers.vector import DictInfoToList, FlattenObservation, RecordEpisodeStatistics
 
 import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
@@ -103,3 +104,26 @@ def test_envs_work_in_subprocesses(context, request):
     request.addfinalizer(partial(there.close, terminate=True))
     there.reset_async(seed=0)
     np.testing.assert_equal((there.reset_wait(timeout=60)[0], there.step([0, 1])[1]), expected)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+@pytest.mark.parametrize(("name", "length"), [(IDS[1], "rounds"), ("refpop/AttributeSpeaker-v0", "games")])
+def test_each_autoreset_mode_steps_as_gymnasiums_own_vector_env_does(name, length, mode):
+    ours = FlattenObservation(gymnasium.make_vec(name, 1, autoreset_mode=mode, **{length: 2}))
+    theirs = gymnasium.make_vec(name, 1, "sync", {"autoreset_mode": mode}, **{length: 2})
+    theirs = FlattenObservation(theirs)
+    np.testing.assert_equal(ours.reset(seed=0), theirs.reset(seed=0))
+    for _ in range(7):
+        step = ours.step(np.array([1]))
+        np.testing.assert_equal(step, theirs.step(np.array([1])))
+        if mode is AutoresetMode.DISABLED and step[2].all():
+            with pytest.raises(ResetNeeded):
+                ours.step(np.array([1]))
+            np.testing.assert_equal(*(env.reset(options={"reset_mask": step[2]}) for env in (ours, theirs)))
+
+
+def test_what_a_batch_cannot_do_is_refused():
+    with pytest.raises(InputError, match="choose from NEXT_STEP"):
+        gymnasium.make_vec(IDS[0], 2, autoreset_mode="later")
+    with pytest.raises(InputError, match="reset all or none"):
+        gymnasium.make_vec(IDS[0], 2).reset(options={"reset_mask": np.array([True, False])})

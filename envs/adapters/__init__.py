@@ -1,0 +1,1 @@
+"""The interfaces of PettingZoo, Gymnasium and Stable-Baselines3, for any game."""
