@@ -68,10 +68,15 @@ def _starting_images(data: Data, runs: list[ImageSet]) -> ImageSet:
     images = load_images(data)
     for run in runs:
         there = _splits_in(run, images)
-        if np.count_nonzero(there) == len(run):
-            if len(images) == len(run):
-                return run
-            # The run took only some of these, as with max_classes. The rest keep their own split.
+        known = np.count_nonzero(there)
+        if known == len(run) == len(images):
+            return run
+        if known:
+            warnings.warn(
+                f"{known} of these {len(images)} images belong to a run whose features or agent you gave, "
+                "and keep the split that they have there",
+                stacklevel=2,
+            )
             merged = np.where(there == "", _splits_in(images, images), there)
             return replace(images, splits={name: np.flatnonzero(merged == name) for name in SPLITS})
     return images

@@ -1,5 +1,6 @@
 """One observation space and one action space for all agents, which SuperSuit and Tianshou need."""
 
+import math
 from typing import Any, overload
 
 import numpy as np
@@ -9,26 +10,32 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from refpop.common.errors import InputError
+from refpop.envs.game import checked
+
+MOST_DISCRETE_ACTIONS = 1_000_000
 
 
 @overload
-def equal_spaces(env: AECEnv[str, Any, Any]) -> AECEnv[str, Any, Any]: ...
+def equal_spaces(env: AECEnv[str, Any, Any], discrete: bool = False) -> AECEnv[str, Any, Any]: ...
 @overload
-def equal_spaces(env: ParallelEnv[str, Any, Any]) -> ParallelEnv[str, Any, Any]: ...
-def equal_spaces(env: Any) -> Any:
+def equal_spaces(env: ParallelEnv[str, Any, Any], discrete: bool = False) -> ParallelEnv[str, Any, Any]: ...
+def equal_spaces(env: Any, discrete: bool = False) -> Any:
     """Any of our PettingZoo envs, with the same two spaces for every agent.
 
     An observation is one vector: each role's flattened observation, which is zeros for the other role, then
     a flag for each role, which is 1 for the agent's own when its action counts. An action is each role's
     action, end to end, and only the agent's own part is played.
+
+    With `discrete`, an action is one integer instead. It numbers the role's actions in order, and starts
+    again for the role that has fewer.
     """
     if not hasattr(getattr(env, "unwrapped", None), "roles"):
         raise InputError(f"equal_spaces needs one of refpop's PettingZoo envs, not {type(env).__name__}")
-    return _EqualParallel(env) if isinstance(env, ParallelEnv) else _EqualAEC(env)
+    return (_EqualParallel if isinstance(env, ParallelEnv) else _EqualAEC)(env, discrete)
 
 
 class _EqualSpaces:
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, discrete: bool) -> None:
         super().__init__(env)  # type: ignore[call-arg]
         self._roles: dict[str, str] = env.unwrapped.roles
         example = {role: agent for agent, role in self._roles.items()}
@@ -49,9 +56,14 @@ class _EqualSpaces:
         }
         self._action_part = _end_to_end({role: len(sizes) for role, sizes in choices.items()})
         self._choices = np.concatenate(list(choices.values()))
+        self._discrete, self._sizes = discrete, {role: sizes.tolist() for role, sizes in choices.items()}
+        self._most = max(map(math.prod, self._sizes.values()))
+        if discrete and self._most > MOST_DISCRETE_ACTIONS:
+            raise InputError(f"discrete: {self._most:,} actions are too many; use fewer or shorter messages")
         self.observation_spaces: dict[str, spaces.Space[Any]] = dict.fromkeys(self._roles, box)
         self.action_spaces: dict[str, spaces.Space[Any]] = {
-            agent: spaces.MultiDiscrete(self._choices) for agent in self._roles
+            agent: spaces.Discrete(self._most) if discrete else spaces.MultiDiscrete(self._choices)
+            for agent in self._roles
         }
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
@@ -67,9 +79,12 @@ class _EqualSpaces:
         return vector
 
     def _narrow(self, agent: str, action: Any) -> Any:
+        role = self._roles[agent]
+        if self._discrete:
+            number = checked(action, (), self._most, "an action") % math.prod(self._sizes[role])
+            return np.reshape(np.unravel_index(number, self._sizes[role]), self._acted[role].shape or ())
         if np.shape(action) != self._choices.shape:
             raise InputError(f"an action must be integers of shape {self._choices.shape}; got {action!r}")
-        role = self._roles[agent]
         return np.asarray(action)[self._action_part[role]].reshape(self._acted[role].shape)
 
 

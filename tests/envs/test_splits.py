@@ -51,16 +51,16 @@ def test_the_runs_split_is_used_with_no_data_or_the_same_images_anywhere(split, 
 
 def test_a_run_on_some_of_the_classes_keeps_its_split_among_all(photos):
     run = load_images(photos, seed=1, max_classes=2)
-    shown = dealt("test", data=photos, observations=Learned(run))
+    with pytest.warns(UserWarning, match="40 of these 80 images belong to a run"):
+        shown = dealt("test", data=photos, observations=Learned(run))
     assert shown & {picture.digest for picture in run.pictures} == digests(run, "test") < shown
 
 
-def test_other_data_loses_the_images_that_the_run_has_in_another_split(photos, tmp_path):
-    run, other = load_images(photos, seed=1), shutil.copytree(photos, tmp_path / "other")
-    next(other.glob("*/*.png")).unlink()
-    with pytest.warns(UserWarning, match="images of the test split are in another split of a run"):
+def test_an_image_set_loses_the_images_that_the_run_has_in_another_split(photos):
+    run, other = load_images(photos, seed=1), load_images(photos, split="class")
+    with pytest.warns(UserWarning, match="16 of the 20 images of the test split are in another split"):
         shown = dealt("test", data=other, observations=Learned(run))
-    assert shown == digests(run, "test") & digests(load_images(other), "test")
+    assert shown == digests(run, "test") & digests(other, "test")
 
 
 def test_two_runs_play_on_what_both_held_out_or_are_refused(photos):

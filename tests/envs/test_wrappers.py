@@ -41,6 +41,18 @@ def test_each_role_sees_and_plays_only_its_own_part():
     assert rewards == {"sender_0": 1, "receiver_0": 1}
 
 
+def test_discrete_actions_number_each_roles_own():
+    env = equal_spaces(pettingzoo.make("aec", "refpop/referential-v0"), discrete=True)
+    env.reset(seed=0)
+    env.step(427)
+    *_, position, first, second, third = env.state()
+    assert (env.action_space("receiver_0").n, first, second, third) == (1000, 4, 2, 7)
+    env.step(60 + position)
+    assert env.rewards == {"sender_0": 1, "receiver_0": 1}
+    with pytest.raises(InputError, match="too many"):
+        equal_spaces(pettingzoo.make("aec", "refpop/referential-v0", max_length=30), discrete=True)
+
+
 @pytest.mark.parametrize("name", GAMES)
 def test_supersuits_copies_play_different_games(name):
     env = supersuit.pettingzoo_env_to_vec_env_v1(equal_spaces(pettingzoo.make("parallel", name)))
