@@ -3,6 +3,7 @@
 from refpop.metrics.baselines import permutation_baseline
 from refpop.metrics.clusters import variation_of_information
 from refpop.metrics.concepts import concept_auc
+from refpop.metrics.decoding import class_information
 from refpop.metrics.information import bosdis, message_entropy, mutual_information, posdis
 from refpop.metrics.intervals import estimate
 from refpop.metrics.representations import cka, pairwise_cka
@@ -20,6 +21,7 @@ __all__ = [
     "UndefinedMetric",
     "bosdis",
     "cka",
+    "class_information",
     "concept_auc",
     "dissim",
     "distinct_messages",

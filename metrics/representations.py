@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from refpop.metrics.messages import sample
+from refpop.common.errors import InputError
+from refpop.metrics.arrays import as_numbers, sample
 from refpop.metrics.undefined import UndefinedMetric
 
 MAX_ITEMS = 3000
@@ -26,9 +27,9 @@ def pairwise_cka(
     feature_sets: Iterable[ArrayLike], *, max_items: int = MAX_ITEMS, seed: int = 0
 ) -> NDArray[np.float64]:
     """`cka` for every two of several sets, or NaN where it is undefined."""
-    sets = [np.asarray(features) for features in feature_sets]
+    sets = [as_numbers(features, "features") for features in feature_sets]
     if not sets or any(each.ndim != 2 or len(each) != len(sets[0]) for each in sets):
-        raise ValueError(f"need one row for each item in each set; got shapes {[x.shape for x in sets]}")
+        raise InputError(f"need one row for each item in each set; got shapes {[x.shape for x in sets]}")
     chosen = sample(len(sets[0]), max_items, seed)
     centred = (_centre(features[chosen]) for features in sets)
     # The same products, by way of features or of items, whichever are fewer.

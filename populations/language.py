@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -14,9 +14,15 @@ from refpop import metrics
 from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import Indices
 from refpop.envs.channel import Channel
+from refpop.metrics.baselines import shuffles
+from refpop.metrics.decoding import Reader
+from refpop.metrics.distances import between_messages
+from refpop.metrics.information import positional_gap, symbol_gap
+from refpop.metrics.meanings import as_attributes
+from refpop.metrics.messages import as_lists, as_table
+from refpop.metrics.topography import Topography
 
 PERMUTATIONS = 5
-FACTORS, BINS = 4, 4
 MAX_COMPARED_SENDERS = 12
 Scored = dict[str, float | str | None]  # `value`, and either `baseline` or why it is `undefined`
 
@@ -31,37 +37,71 @@ class Corpus:
     features: NDArray[np.float32]  # [N, D]: the sender's own z
     concepts: NDArray[np.float32] | None  # [N, K]: its own z'
     meanings: NDArray[np.float32]  # [N, E]: the same for every sender
-    factors: Indices  # [N, F]: discrete attributes, the same for every sender
+    factors: NDArray[Any]  # [N, F]: the true attributes, NaN where unknown. F is 0 if the data has none.
 
 
 Metric = Callable[[Corpus], float]
 
 
-def binned_components(meanings: NDArray[np.float32]) -> Indices:
-    """Stand-in attributes: the quartile of each of the four leading principal components."""
-    centred = meanings - meanings.mean(0)
-    scores = np.linalg.eigh(centred @ centred.T)[1][:, -min(FACTORS, meanings.shape[1]) :]
-    return np.asarray(scores.argsort(0).argsort(0) * BINS // len(scores))
+def as_factors(attributes: NDArray[np.float32], names: Sequence[str]) -> NDArray[Any]:
+    """[N, F]: which value each image has most of, in each group of columns named like `group: value`.
+
+    A column on its own is an attribute, rounded to whole numbers. NaN stands where no value is known.
+    """
+    groups, factors = np.array([name.partition(":")[0] for name in names]), []
+    for group in dict.fromkeys(groups):
+        columns = attributes[:, groups == group]
+        if columns.shape[1] == 1:
+            factors.append(np.rint(columns[:, 0]))
+        else:
+            factors.append(np.where((columns > 0).any(1), np.nan_to_num(columns).argmax(1), np.nan))
+    table = np.stack(factors, 1)
+    return table if np.isnan(table).any() else table.astype(np.int64)
 
 
-def measure(corpus: Corpus, own: Mapping[str, Metric], baselines: bool) -> dict[str, Scored]:
-    """Every metric by name. One that relates messages to images can come with its permutation baseline."""
-    eos, vocab_size = corpus.channel.end, corpus.channel.vocab_size
-    relations: dict[str, tuple[Callable[..., float], Any]] = {
-        "topsim": (metrics.topsim, corpus.features),
-        "topsim_shared": (metrics.topsim, corpus.meanings),
-        "dissim": (_no_concepts if corpus.concepts is None else metrics.dissim, corpus.concepts),
-        "posdis": (metrics.posdis, corpus.factors),
-        "bosdis": (metrics.bosdis, corpus.factors),
-        "class_information": (metrics.mutual_information, corpus.labels),
-        "vocabulary_area": (partial(metrics.vocabulary_area, vocab_size=vocab_size), corpus.labels),
-    }
+class SharedMeanings:
+    """What all senders' messages are set against: the true attributes, or else spaces that no agent tuned."""
+
+    def __init__(self, spaces: Sequence[NDArray[np.float32]], factors: NDArray[Any]) -> None:
+        # Each distinct space once, in an order that does not depend on the agents'.
+        distinct = {space.tobytes(): space for space in spaces}
+        self._spaces, self.factors = [distinct[key] for key in sorted(distinct)], factors
+
+    @cached_property
+    def vectors(self) -> NDArray[np.float32]:
+        """[N, E]: the one space, or several side by side with each row at unit length."""
+        if len(self._spaces) == 1:
+            return self._spaces[0]
+        return np.hstack([x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-12) for x in self._spaces])
+
+    @cached_property
+    def topographies(self) -> list[Topography]:
+        if self.factors.size:
+            return [Topography(self.factors, "hamming")]
+        return [Topography(space, "cosine") for space in self._spaces]
+
+    @cached_property
+    def attributes(self) -> list[Indices]:
+        if not self.factors.size:
+            raise metrics.UndefinedMetric("the data has no true attributes")
+        return as_attributes(self.factors, one_hot=False)
+
+
+def measure(
+    corpus: Corpus, own: Mapping[str, Metric], baselines: bool, shared: SharedMeanings | None = None
+) -> dict[str, Scored]:
+    """Every metric by name. One that relates messages to images can come with its permutation baseline.
+
+    Senders that describe the same images can share the work that `shared` holds.
+    """
+    shared = shared or SharedMeanings([corpus.meanings], corpus.factors)
+    orders = shuffles(len(corpus.messages), PERMUTATIONS) if baselines else []
     scores = {
-        name: _score(partial(metric, eos=eos), corpus.messages, about, baseline=baselines)
-        for name, (metric, about) in relations.items()
+        name: _score(relation, np.arange(len(corpus.messages)), orders)
+        for name, relation in _relations(corpus, shared).items()
     }
     for metric in (metrics.message_entropy, metrics.message_length, metrics.distinct_messages):
-        scores[metric.__name__] = _score(partial(metric, eos=eos), corpus.messages)
+        scores[metric.__name__] = _score(partial(metric, eos=corpus.channel.end), corpus.messages)
     return scores | {name: _score(metric, corpus) for name, metric in own.items()}
 
 
@@ -69,23 +109,49 @@ def similarity(languages: Sequence[Indices], channel: Channel, baselines: bool) 
     """The mean over pairs of senders' messages. A large population gives an evenly spaced few."""
     if len(languages) < 2:
         return {"value": None, "undefined": "there is one sender"}
-    compared = evenly_spaced(languages, MAX_COMPARED_SENDERS)
-    metric = partial(metrics.language_similarity, eos=channel.end)
-    scores = [_score(metric, *pair, baseline=baselines) for pair in itertools.combinations(compared, 2)]
-    return {key: fmean(float(score[key] or 0) for score in scores) for key in scores[0]}
+    pairs = list(itertools.combinations(evenly_spaced(languages, MAX_COMPARED_SENDERS), 2))
+
+    def mean(order: Indices) -> float:
+        return fmean(metrics.language_similarity(one[order], other, channel.end) for one, other in pairs)
+
+    count = len(languages[0])
+    return _score(mean, np.arange(count), shuffles(count, PERMUTATIONS) if baselines else [])
 
 
-def _score(metric: Callable[..., float], *arguments: Any, baseline: bool = False) -> Scored:
+def _relations(corpus: Corpus, shared: SharedMeanings) -> dict[str, Callable[[Indices], float]]:
+    """Each metric when image i gets message `order[i]`. What no order changes is worked out once."""
+    channel, lists = corpus.channel, as_lists(corpus.messages, corpus.channel.end)
+    symbols, edits = as_table(lists), between_messages(lists, "edit")
+    reader = Reader(symbols)
+
+    @cache
+    def own(space: str) -> list[Topography]:
+        if (vectors := getattr(corpus, space)) is None:
+            raise metrics.UndefinedMetric("this encoder has no concepts")
+        return [Topography(vectors, "cosine")]
+
+    def topsim(spaces: list[Topography], order: Indices) -> float:
+        dealt = edits[order].take(order, 1)
+        return fmean(space.correlation(dealt) for space in spaces)
+
+    return {
+        "topsim": lambda order: topsim(own("features"), order),
+        "topsim_shared": lambda order: topsim(shared.topographies, order),
+        "dissim": lambda order: topsim(own("concepts"), order),
+        "posdis": lambda order: positional_gap(symbols[order], shared.attributes),
+        "bosdis": lambda order: symbol_gap(symbols[order], shared.attributes),
+        "class_information": lambda order: reader.bits(corpus.labels[order.argsort()]),
+        "vocabulary_area": lambda order: metrics.vocabulary_area(
+            corpus.messages[order], corpus.labels, channel.vocab_size, channel.end
+        ),
+    }
+
+
+def _score(metric: Callable[[Any], float], actual: Any, shuffled: Sequence[Any] = ()) -> Scored:
     try:
-        scored: Scored = {"value": (value := float(metric(*arguments)))}
-        if baseline:
-            scored["baseline"] = metrics.permutation_baseline(
-                metric, *arguments, permutations=PERMUTATIONS
-            ).mean
+        scored: Scored = {"value": (value := float(metric(actual)))}
+        if shuffled:
+            scored["baseline"] = fmean(map(metric, shuffled))
     except metrics.UndefinedMetric as error:
         return {"value": None, "undefined": str(error)}
     return scored if np.isfinite(value) else {"value": None, "undefined": f"it came out as {value}"}
-
-
-def _no_concepts(*_: Any, **__: Any) -> float:
-    raise metrics.UndefinedMetric("this encoder has no concepts")

@@ -13,7 +13,7 @@ from refpop.agents.encoders.features import Values
 from refpop.common.seeds import derive_rng
 from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import Indices
-from refpop.populations.language import Corpus, binned_components, measure, similarity
+from refpop.populations.language import Corpus, SharedMeanings, as_factors, measure, similarity
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_channel, make_metrics
 
@@ -33,7 +33,14 @@ class Recorder:
         perception, rows = self.arena.perceptions[agent.place], self.rows
         messages = agent.describe_images(torch.from_numpy(rows).to(agent.table.device)).cpu().numpy()
         own = perception.raw(rows), perception.concepts(rows)
-        return Corpus(messages, self.channel, self.arena.images.labels[rows], *own, *self._shared)
+        return Corpus(
+            messages,
+            self.channel,
+            self.arena.images.labels[rows],
+            *own,
+            self._shared.vectors,
+            self._shared.factors,
+        )
 
     def results(self, agents: Sequence[Agent], baselines: bool = True) -> dict[str, Any] | None:
         """None for a continuous channel, which has no symbols to measure."""
@@ -42,7 +49,7 @@ class Recorder:
         own, senders, languages = make_metrics(self.arena.config), {}, []
         for agent in (agent for agent in agents if agent.speaker):
             corpus = self.corpus(agent)
-            senders[agent.name] = measure(corpus, own, baselines)
+            senders[agent.name] = measure(corpus, own, baselines, self._shared)
             languages.append(corpus.messages)
         return {"senders": senders, "similarity": similarity(languages, self.channel, baselines)}
 
@@ -53,12 +60,20 @@ class Recorder:
         return {f"language/{name}": value for name, value in mean_scores(self.results(few, baselines=False))}
 
     @cached_property
-    def _shared(self) -> tuple[Values, Indices]:
-        images = self.arena.images
-        if images.attributes is not None and images.factors is not None:
-            return images.attributes[self.rows], images.factors[self.rows]
-        meanings = self.arena.neutral.neutral(self.rows)
-        return meanings, binned_components(meanings)
+    def _shared(self) -> SharedMeanings:
+        images, rows = self.arena.images, self.rows
+        if images.attributes is None:
+            return SharedMeanings(_untuned_features(self.arena, rows), np.empty((len(rows), 0), np.int64))
+        return SharedMeanings(
+            [images.attributes[rows]], as_factors(images.attributes[rows], images.attribute_names)
+        )
+
+
+def _untuned_features(arena: Arena, rows: Indices) -> list[Values]:
+    """From the backbone or array of each agent with unlimited sight, or of every agent if none has that."""
+    limited = [bool(arena.vision(keys).sight) for _, keys in arena.config.population]
+    chosen = [each for each, partial in zip(arena.perceptions, limited, strict=True) if not partial]
+    return [perception.neutral(rows) for perception in chosen or arena.perceptions]
 
 
 def mean_scores(language: dict[str, Any] | None, key: str = "value") -> Iterator[tuple[str, float]]:

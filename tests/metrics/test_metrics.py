@@ -115,3 +115,40 @@ def test_pairwise_cka_samples_a_large_input():
     grid = metrics.pairwise_cka([x, x + noise, 0 * x])
     assert grid[0, 1] == metrics.cka(x, x + noise) == pytest.approx(0.5, abs=0.04)
     assert np.isnan(grid[2]).all()
+
+
+def test_class_information_counts_what_can_be_read_even_if_no_message_repeats():
+    rng = np.random.default_rng(0)
+    labels, noise = np.arange(200) % 8, rng.integers(9, 30, size=(200, 5))
+    anywhere = rng.permuted(np.c_[1 + labels, noise], axis=1)
+    for messages, bits in (
+        (1 + labels[:, None], 3),
+        (np.c_[1 + labels, noise], 3),
+        (anywhere, 3),
+        (np.c_[1 + labels // 2, noise], 2),
+        (np.c_[1 + labels // 4, noise], 1),
+        (noise, 0),
+        (np.ones((200, 2), int), 0),
+    ):
+        assert bits - 0.35 < metrics.class_information(messages, labels) <= bits + 0.05
+        assert (
+            metrics.permutation_baseline(metrics.class_information, messages, labels, permutations=3).mean
+            < 0.03
+        )
+    assert metrics.mutual_information(noise, labels) == pytest.approx(3)
+
+
+def test_class_information_reads_a_code_in_which_no_symbol_tells_alone():
+    messages = 1 + np.random.default_rng(0).integers(2, size=(200, 3))
+    assert metrics.class_information(messages, messages.sum(1) % 2) > 0.95
+    for labels in (np.zeros(200), np.arange(200)):
+        with pytest.raises(UndefinedMetric):
+            metrics.class_information(messages, labels)
+
+
+@pytest.mark.parametrize("metric", [metrics.posdis, metrics.bosdis])
+def test_an_unknown_attribute_is_no_value_and_a_constant_one_is_no_rival(metric):
+    unknown = np.vstack([MEANINGS, MEANINGS * [1, np.nan], MEANINGS * [np.nan, 1]])
+    assert metric(np.tile(COMPOSITIONAL, (3, 1)), unknown) == pytest.approx(1)
+    with pytest.raises(UndefinedMetric):
+        metric(COMPOSITIONAL, MEANINGS * [1, 0])

@@ -56,3 +56,48 @@ def test_a_large_input_is_sampled_by_the_seed():
 def test_an_undefined_value_says_so(messages, meanings):
     with pytest.raises(UndefinedMetric):
         topsim(messages, meanings)
+
+
+def test_a_perfect_language_scores_one_on_attributes_in_any_form():
+    for meanings in (VALUES, VALUES + 1, VALUES.astype(float), VALUES.astype(str), MEANINGS.astype(int)):
+        assert topsim(PERFECT, meanings) == pytest.approx(1)
+
+
+MESSAGE_DISTANCES = {
+    "edit": Levenshtein.distance,
+    "normalised_edit": lambda a, b: Levenshtein.distance(a, b) / ((len(a) + len(b)) / 2 or 1),
+    "hamming": lambda a, b: sum(x != y for x, y in itertools.zip_longest(a, b)),
+}
+
+
+@pytest.mark.parametrize("message_distance", MESSAGE_DISTANCES)
+@pytest.mark.parametrize("meaning_distance", ["cosine", "hamming", "euclidean", "manhattan", "jaccard"])
+def test_every_choice_of_distances_agrees_with_scipy(meaning_distance, message_distance):
+    rng = np.random.default_rng(0)
+    messages = [rng.integers(1, 4, rng.integers(0, 6)).tolist() for _ in range(40)]
+    meanings = rng.integers(2 if meaning_distance == "jaccard" else 4, size=(40, 9))
+    apart = [MESSAGE_DISTANCES[message_distance](*pair) for pair in itertools.combinations(messages, 2)]
+    expected = spearmanr(apart, pdist(meanings, meaning_distance.replace("manhattan", "cityblock")).round(10))
+    got = topsim(messages, meanings, meaning_distance=meaning_distance, message_distance=message_distance)
+    assert got == pytest.approx(expected[0])
+
+
+def test_unknown_attributes_are_left_out_of_a_pair():
+    meanings = [[0, 0], [0, None], [1, 0], [None, 1], [None, None]]
+    # The pairs with an attribute in common are 01, 02, 03, 12 and 23.
+    expected = spearmanr([0, 0.5, 1, 1, 1], [0, 1, 2, 1, 2])[0]
+    assert topsim([[1, 1], [1, 1], [2, 1], [3, 3], [4]], meanings) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "meanings",
+    [
+        VALUES / 3,
+        np.linspace(0, 1, 16),
+        np.random.default_rng(0).integers(256, size=(16, 784)),
+        [["red", row / 7] for row in range(16)],
+    ],
+)
+def test_meanings_that_could_be_attributes_or_vectors_need_a_distance(meanings):
+    with pytest.raises(ValueError, match="meaning_distance"):
+        topsim(PERFECT, meanings)
