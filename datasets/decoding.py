@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import get_sampling
 
 from refpop.common.errors import InputError
 from refpop.datasets.depth import to_eight_bits, to_eight_bits_in_format_1
@@ -27,6 +28,7 @@ IMAGE_SUFFIXES = HEIC_SUFFIXES.union(
 # Whatever a file's suffix says, only these are tried: some of Pillow's other readers start programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "HEIF")
 LOSSY = ("JPEG", "MPO", "WEBP", "GIF", "AVIF", "HEIF")
+LOSSLESS, DEEP = "lossless", "deep"
 MAX_PIXELS = 250_000_000
 SKETCH = 16
 
@@ -39,10 +41,18 @@ class Finding(NamedTuple):
 
     fault: str = ""  # why it cannot be used
     digest: str = ""  # of its pixels
-    sketch: str = ""  # a tiny RGB copy, in hex
-    pixels: int = 0
-    lossy: bool = False
+    size: tuple[int, int] = (0, 0)
+    coding: str = ""  # LOSSLESS, DEEP, or a lossy format; after JPEG, its subsampling and its tables
     file_size: int = 0
+    sketch: bytes = bytes(3 * SKETCH**2)  # a tiny RGB copy
+
+    @property
+    def pixels(self) -> int:
+        return self.size[0] * self.size[1]
+
+    @property
+    def lossy(self) -> bool:
+        return self.coding not in (LOSSLESS, DEEP)
 
 
 def decode(
@@ -106,16 +116,14 @@ def pixel_digest(image: Image.Image) -> str:
 
 def inspect(path: Path, box: Box | None = None, format_1: bool = False) -> Finding:
     try:
-        with _open(path) as file:
-            lossy = file.format in LOSSY
         stored = _upright(path)
         whole = _as_shown(stored, None, format_1)
         # Copies are told by the whole photograph, since each may come with a slightly different box.
-        sketch = whole.resize((SKETCH, SKETCH), Image.Resampling.BOX).tobytes().hex()
+        sketch = whole.resize((SKETCH, SKETCH), Image.Resampling.BOX) if format_1 else resize(whole, SKETCH)
         # Deep images that differ can be shown alike, so they are told apart by their own values.
         exact = stored if _is_deep(stored) and not format_1 else whole
         digest = pixel_digest(exact.crop(clip_box(box, whole.size)) if box else exact)
-        return Finding("", digest, sketch, whole.width * whole.height, lossy, path.stat().st_size)
+        return Finding("", digest, whole.size, _coding(stored), path.stat().st_size, sketch.tobytes())
     except UnidentifiedImageError:
         if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in readable_formats():
             return Finding('HEIC files need an extra: pip install "refpop[heic]"')
@@ -126,6 +134,15 @@ def inspect(path: Path, box: Box | None = None, format_1: bool = False) -> Findi
         raise
     except Exception as error:  # each decoder fails in its own way
         return Finding(getattr(error, "strerror", None) or str(error) or "damaged")
+
+
+def _coding(image: Image.Image) -> str:
+    if tables := list(getattr(image, "quantization", {}).values()):
+        steps = bytes(min(step, 255) for step in (*tables[0], *tables[-1]))
+        return f"JPEG {get_sampling(image)} {steps.hex()}"
+    if image.format in LOSSY:
+        return image.format
+    return DEEP if _is_deep(image) else LOSSLESS
 
 
 def resize(image: Image.Image, size: int) -> Image.Image:

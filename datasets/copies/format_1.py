@@ -1,4 +1,4 @@
-"""Find files that are one photograph, resized or compressed again."""
+"""The near copies that runs saved in format 1 left out. They reopen only on the images that they had."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,13 @@ NEIGHBOURS = 8
 MOST_ANYWHERE, MOST_OVERALL, MOST_OF_CONTRAST = 10, 2.0, 0.06
 
 
-def near_copies(findings: Sequence[Finding]) -> dict[int, int]:
+def near_copies_in_format_1(findings: Sequence[Finding]) -> dict[int, int]:
     """For each image that looks just like an earlier one, the earliest."""
     from scipy.spatial import KDTree  # slow to import
 
     if len(findings) < 2:
         return {}
-    sketches = np.frombuffer(bytes.fromhex("".join(each.sketch for each in findings)), np.uint8)
+    sketches = np.frombuffer(b"".join(each.sketch for each in findings), np.uint8)
     sketches = sketches.reshape(len(findings), SKETCH**2, 3)
     coarse = (
         sketches.reshape(-1, 4, SKETCH // 4, 4, SKETCH // 4, 3).mean((2, 4, 5), np.float32).reshape(-1, 16)
