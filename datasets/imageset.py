@@ -80,11 +80,17 @@ class ImageSet:
 
     @cached_property
     def factors(self) -> Indices | None:
-        """[N, F]: of each group of attributes, named like `group: value`, the one that an image has most."""
+        """[N, F]: of each group of attributes, named like `group: value`, the one that an image has most.
+
+        An attribute in no group is a factor of its own, which an image has or has not.
+        """
         if self.attributes is None:
             return None
         groups = np.array([name.partition(":")[0] for name in self.attribute_names])
-        return np.stack([self.attributes[:, groups == group].argmax(1) for group in dict.fromkeys(groups)], 1)
+        blocks = (np.nan_to_num(self.attributes[:, groups == group]) for group in dict.fromkeys(groups))
+        return np.stack(
+            [b.argmax(1) if b.shape[1] > 1 else (b[:, 0] > 0.5).astype(np.int64) for b in blocks], 1
+        )
 
     @cached_property
     def pixel_fingerprint(self) -> str:

@@ -1,20 +1,54 @@
 """From a path, or from nothing, to an ImageSet."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
+from refpop.common.errors import InputError, suggest
 from refpop.common.progress import Track, silent
-from refpop.common.seeds import derive_rng
-from refpop.datasets.arrays import ARRAY_SUFFIXES, Row, list_rows
-from refpop.datasets.imageset import UNLABELLED, ImageSet
-from refpop.datasets.inspection import Item, rank, read_files
-from refpop.datasets.layouts import list_images
+from refpop.datasets.arrays import ARRAY_SUFFIXES
+from refpop.datasets.arrays.items import load_contents
+from refpop.datasets.arrays.roles import read_contents
+from refpop.datasets.assembly import Selection
+from refpop.datasets.imageset import ImageSet
+from refpop.datasets.inspection import read_files
+from refpop.datasets.keys import ArrayKeys, FolderKeys, LabelKeys
+from refpop.datasets.layouts import recognise
+from refpop.datasets.layouts.files import Listing, is_picture
 from refpop.datasets.scenes import ATTRIBUTES, list_scenes
-from refpop.datasets.splits import SplitBy, split_images
+from refpop.datasets.splits import SplitBy
+
+OTHER_FILES = {
+    (
+        ".zip",
+        ".tar",
+        ".gz",
+        ".tgz",
+        ".bz2",
+        ".xz",
+        ".7z",
+        ".rar",
+    ): "is an archive; unpack it, and give that folder",
+    (
+        ".pt",
+        ".pth",
+        ".ckpt",
+        ".pkl",
+        ".pickle",
+    ): "is a pickle, which could run code; save its arrays with numpy.savez",
+    (
+        ".h5",
+        ".hdf5",
+        ".mat",
+        ".parquet",
+        ".safetensors",
+    ): "is in a format that is not read; save its arrays with numpy.savez",
+    (".csv", ".tsv", ".jsonl", ".xlsx"): (
+        "is a table; if it holds labels, give the images' folder and name it as data.labels, "
+        "and if it holds features, save them with numpy.savez"
+    ),
+}
 
 
 def load_images(
@@ -22,54 +56,94 @@ def load_images(
     *,
     max_classes: int | None = None,
     split: SplitBy = "auto",
+    folders: FolderKeys | None = None,
+    class_folders: bool = False,
+    labels: LabelKeys | str | None = None,
+    arrays: ArrayKeys | None = None,
+    copies: bool = True,
     seed: int = 0,
     track: Track = silent,
 ) -> ImageSet:
-    """The images or features at `path`, or the drawn scenes. `seed` picks the classes and the splits."""
+    """The images or features at `path`, or the drawn scenes. `seed` picks the classes and the splits.
+
+    The other arguments are the keys under `data` in a config.
+    """
+    selection = Selection(max_classes, split, seed)
+    labels = {"file": labels} if isinstance(labels, str) else labels
+    _check_keys(folders=(folders, FolderKeys), labels=(labels, LabelKeys), arrays=(arrays, ArrayKeys))
+    of_folders = {"folders": folders, "class_folders": class_folders, "labels": labels, "copies": not copies}
     if path is None:
-        scenes = list_scenes(seed)
-        chosen = _choose_classes([scene.label for scene, _ in scenes], max_classes, seed)
-        scenes = [(scene, given) for scene, given in scenes if scene.label in chosen]
-        return replace(
-            _assemble([(scene, scene.label, given) for scene, given in scenes], split, seed),
-            drawn=True,
-            attributes=np.array([scene.attributes for scene, _ in scenes], dtype=np.float32),
-            attribute_names=[f"{factor}: {value}" for factor, value in ATTRIBUTES],
-        )
+        _refuse("the drawn scenes; give data.path", **of_folders, arrays=arrays)
+        return _load_scenes(selection)
     root = Path(path).expanduser().absolute()
     if root.is_file() and root.suffix.lower() in ARRAY_SUFFIXES:
-        rows = list_rows(root)
-        chosen = _choose_classes([label for _, label, _ in rows], max_classes, seed)
-        images = _without_copies([row for row in rows if row[1] in chosen], split, seed)
-        values = [cast(Row, row).values for row in images.pictures]
-        return replace(images, arrays={name: np.stack([row[name] for row in values]) for name in values[0]})
-    entries = list_images(root)
-    chosen = _choose_classes([entry.label for entry in entries if not entry.fault], max_classes, seed)
-    entries = [entry for entry in entries if entry.fault or entry.label in chosen]
-    listed, skipped, copies = read_files(root, entries, track)
-    images = _without_copies(listed, split, seed)
-    return replace(images, skipped_files=skipped, duplicate_files={**images.duplicate_files, **copies})
+        _refuse(f"'{root}', which is not a folder of images; see data.arrays", **of_folders)
+        return load_contents(read_contents(root, arrays or {}), selection)
+    _check_folder(root)
+    _refuse(f"'{root}', which is a folder and not an .npz", arrays=arrays)
+    return load_listing(root, recognise(root, folders, labels, class_folders), selection, track, copies)
 
 
-def _choose_classes(labels: Sequence[str], most: int | None, seed: int) -> set[str]:
-    names = sorted(set(labels))
-    return {names[index] for index in derive_rng(seed, "classes").permutation(len(names))[:most]}
+def _check_keys(**sections: tuple[object, type]) -> None:
+    for section, (given, kind) in sections.items():
+        if given is None:
+            continue
+        if not isinstance(given, dict):
+            raise InputError(
+                f"data.{section}: should be a dict with any of {', '.join(kind.__annotations__)}"
+            )
+        for key in given.keys() - kind.__annotations__.keys():
+            raise InputError(f"data.{section}: unknown key '{key}'; {suggest(key, kind.__annotations__)}")
 
 
-def _without_copies(listed: Sequence[Item], split: SplitBy, seed: int) -> ImageSet:
-    kept: dict[str, Item] = {}
-    duplicates = {}
-    # Of several copies the first is kept, so a test image that is also trained on leaves the test split.
-    for item in sorted(listed, key=rank):
-        if (first := kept.setdefault(item[0].digest, item)) is not item:
-            duplicates[item[0].name] = first[0].name
-    # Ordered by content, so that renaming files changes nothing.
-    ordered = sorted(kept.values(), key=lambda item: (item[1], item[0].digest))
-    return replace(_assemble(ordered, split, seed), duplicate_files=duplicates)
+def _refuse(data: str, **keys: object) -> None:
+    for key, value in keys.items():
+        if value:
+            raise InputError(f"data.{key}: this has no effect on {data}")
 
 
-def _assemble(listed: Sequence[Item], split: SplitBy, seed: int) -> ImageSet:
-    pictures, names, given = zip(*listed, strict=True)
-    class_names, labels = np.unique(names, return_inverse=True)
-    splits, probe = split_images(labels, np.array(given), split, derive_rng(seed, "splits"))
-    return ImageSet(pictures, labels, class_names.tolist(), splits, probe, labelled=UNLABELLED not in names)
+def _check_folder(root: Path) -> None:
+    if not root.exists():
+        raise InputError(f"data: '{root}' does not exist; give the folder that holds the images")
+    if not root.is_dir():
+        causes = (cause for suffixes, cause in OTHER_FILES.items() if root.suffix.lower() in suffixes)
+        other = "is one image; give its folder" if is_picture(root.name) else "is not a folder, .npy or .npz"
+        raise InputError(f"data: '{root}' {next(causes, other)}")
+
+
+def _load_scenes(selection: Selection) -> ImageSet:
+    listed = list_scenes(selection.seed)
+    chosen, left_out = selection.classes(scene.label for scene, _ in listed)
+    scenes, given = zip(*((scene, split) for scene, split in listed if scene.label in chosen), strict=True)
+    images = selection.assemble(scenes, [scene.label for scene in scenes], given)
+    source = "the scenes' combinations of size and texture"
+    return replace(
+        images,
+        drawn=True,
+        attributes=np.array([scene.attributes for scene in scenes], dtype=np.float32),
+        attribute_names=[f"{factor}: {value}" for factor, value in ATTRIBUTES],
+        account=["Layout: the drawn scenes", *selection.account(images, given, source), *left_out],
+    )
+
+
+def load_listing(
+    root: Path,
+    listing: Listing,
+    selection: Selection,
+    track: Track,
+    copies: bool = True,
+    format_1: bool = False,
+) -> ImageSet:
+    chosen, left_out = selection.classes(entry.label for entry in listing.entries if not entry.fault)
+    entries = [entry for entry in listing.entries if entry.fault or entry.label in chosen]
+    items, skipped, near = read_files(root, entries, track, copies=copies, format_1=format_1)
+    pictures, labels, given = zip(*items, strict=True)
+    order, exact = selection.distinct([picture.digest for picture in pictures], labels, given)
+    duplicates = {pictures[copy].name: pictures[first].name for copy, first in exact.items()}
+    duplicates |= {copy: duplicates.get(first, first) for copy, first in near.items()}
+    pictures, labels, given = zip(*(items[place] for place in order), strict=True)
+    images = selection.assemble(pictures, labels, given)
+    account = [f"Layout: {listing.layout}", *selection.account(images, given, listing.splits_from)]
+    account += [*listing.notes, *left_out]
+    account += [] if copies else ["Resized and recompressed copies were not looked for"]
+    return replace(images, skipped_files=skipped, duplicate_files=duplicates, account=account)

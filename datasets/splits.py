@@ -1,5 +1,6 @@
 """Assign images to train, val and test."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from refpop.common.errors import InputError
 from refpop.datasets.imageset import SPLITS, Indices
+from refpop.datasets.tables import words
 
 SplitBy = Literal["auto", "image", "class"]
 Assignment = NDArray[np.str_]  # [N], each a split's name, or "" where none is given
@@ -14,6 +16,27 @@ Assignment = NDArray[np.str_]  # [N], each a split's name, or "" where none is g
 # Each a share of what is still in train. 100 classes become 64 / 16 / 20, as in mini-ImageNet.
 HELD_OUT_SHARES = {"test": 0.2, "val": 0.195}
 PROBE_SHARE = 0.1
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), "test"),
+}
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as `training_set`, `seg_test` or `val2017` speaks of."""
+    found = {SPLIT_SPELLINGS.get(word.removesuffix("set").removesuffix("data")) for word in words(name)}
+    splits = found - {None}
+    return "train" if splits == {"train", "val"} else splits.pop() if len(splits) == 1 else None
+
+
+def splits_named(names: Iterable[str]) -> dict[str, str]:
+    """The split of each name that has one. Between `train` and `test`, `eval` is for validation."""
+    named = {name: split for name in names if (split := split_in(name))}
+    evals = [name for name, split in named.items() if split == "test" and "eval" in name.lower()]
+    if "val" not in named.values() and len(evals) < list(named.values()).count("test"):
+        named |= dict.fromkeys(evals, "val")
+    return named
 
 
 def split_images(

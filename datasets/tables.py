@@ -1,6 +1,9 @@
 """CSV files as people and spreadsheets save them, and the index files of public image sets."""
 
 import csv
+import io
+import json
+import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +11,7 @@ from pathlib import Path
 from refpop.common.errors import InputError
 
 Rows = list[tuple[int, list[str]]]  # each with its line number
+DELIMITERS = ",;\t"
 
 
 def plain(name: str) -> str:
@@ -15,13 +19,47 @@ def plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def read_lines(path: Path) -> list[str]:
+def words(name: str) -> list[str]:
+    """`seg_train`, `SegTrain` and `seg train` are the same two words, and a number is a word too."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def _read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise InputError(f"data: '{path}' is missing, and this layout needs it") from None
     except UnicodeDecodeError:
-        raise InputError(f"data: '{path}' is not UTF-8; save it as UTF-8") from None
+        raise InputError(f"data: '{path}' is not UTF-8; save it as CSV in UTF-8") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    return _read_text(path).splitlines()
+
+
+def read_rows(path: Path, delimiter: str) -> Rows:
+    """The rows that are not empty."""
+    reader = csv.reader(io.StringIO(_read_text(path)), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise InputError(f"data: line {reader.line_num} of '{path}' is not CSV: {error}") from None
+
+
+def read_json_lines(path: Path) -> Rows:
+    """A row of all the keys, then one for each line."""
+    records = {}
+    for line, text in enumerate(_read_text(path).split("\n"), 1):
+        try:
+            records[line] = {**json.loads(text.strip() or "{}")}
+        except (ValueError, TypeError, RecursionError):
+            raise InputError(f"data: line {line} of '{path}' is not a JSON object") from None
+    keys = list({key: None for record in records.values() for key in record})
+    return [(0, keys)] + [
+        (line, ["" if record.get(key) is None else str(record[key]).strip() for key in keys])
+        for line, record in records.items()
+        if record
+    ]
 
 
 def read_index(path: Path) -> dict[str, str]:
@@ -32,10 +70,8 @@ def read_index(path: Path) -> dict[str, str]:
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> tuple[list[str], Rows]:
     """The first row that `is_header` accepts in lower case, and the rows below it that are not empty."""
-    lines = read_lines(path)
-    for delimiter in ",;\t":
-        table = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
-        rows = [(line, [cell.strip() for cell in row]) for line, row in table if "".join(row).strip()]
+    for delimiter in DELIMITERS:
+        rows = read_rows(path, delimiter)
         for place, (_, row) in enumerate(rows):
             if is_header([cell.lower() for cell in row]):
                 if place + 1 == len(rows):
