@@ -18,6 +18,7 @@ from torch import Tensor, fx, nn
 
 from refpop.agents.encoders.weight_files import with_weights_from
 from refpop.common.errors import InputError, suggest
+from refpop.common.hardware import initialising
 
 SMALL = "small"
 SMALL_IMAGE_SIZE = 48
@@ -80,7 +81,7 @@ class AsPatchGrid(nn.Module):
         tokens = output.reshape(len(output), -1, output.shape[-1])
         if self.on_grid is None:
             return tokens[:, :, None].permute(0, 3, 1, 2)
-        return tokens[:, -(self.side**2) :].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+        return tokens[:, -(self.side**2) :].reshape(len(tokens), self.side, self.side, -1).permute(0, 3, 1, 2)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         if f"{prefix}on_grid" not in state_dict:
@@ -147,13 +148,14 @@ def _output(model: Any, size: int) -> Any:
         return None
 
 
-def _size_options(name: str, size: int | None) -> dict[str, int]:
+def _size_options(name: str, size: int | None) -> dict[str, Any]:
     """Most transformers are built for one size. Told another, timm resamples their position embeddings."""
     settings = timm.get_pretrained_cfg(name)
     if not (size and settings and settings.fixed_input_size) or size == settings.input_size[-1]:
         return {}
-    with torch.random.fork_rng(devices=[]):
-        for options in ({}, {"img_size": size}):
+    choices: list[dict[str, Any]] = [{}, {"img_size": size}]
+    with initialising(0):
+        for options in choices:
             with suppress(AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError):
                 if _output(timm.create_model(name, **options), size) is not None:
                     return options

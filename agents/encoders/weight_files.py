@@ -66,7 +66,7 @@ def _owner(key: str) -> str:
     return key.partition(".")[0]
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _head(model: Any, image_size: int | None) -> set[str]:
     """The model's parts whose weights have no bearing on its feature map."""
     size = image_size or timm.data.resolve_model_data_config(model)["input_size"][-1]
