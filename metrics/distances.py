@@ -31,7 +31,7 @@ def between_messages(lists: Lists, distance: str) -> NDArray[Any]:
         return apart
     lengths = np.array([len(text) for text in texts])
     shares = apart / np.maximum(lengths + lengths[:, None], 1)
-    return np.searchsorted(np.unique(shares), shares)
+    return np.asarray(np.searchsorted(np.unique(shares), shares))
 
 
 def between_meanings(table: NDArray[Any], distance: str) -> tuple[NDArray[np.int64], Pairs]:

@@ -41,7 +41,7 @@ def fitting_distance(table: NDArray[Any]) -> str:
         doubt = f"are {table.shape[1]} columns of whole numbers"
     elif table.shape[1] == 1:
         doubt = "are one number each"
-    elif _is_grid(table):
+    elif is_grid(table):
         doubt = "are fractions that take few values"
     else:
         return "cosine"
@@ -96,9 +96,9 @@ def _is_discrete(table: NDArray[Any]) -> bool:
     return is_whole(table)
 
 
-def _is_grid(table: NDArray[Any]) -> bool:
+def is_grid(table: NDArray[Any]) -> bool:
     """Whether the distinct rows combine a few levels of each column, as dSprites' latent values do."""
     if not 0 < table.shape[1] <= MOST_ATTRIBUTES:
         return False
-    levels = max(len(np.unique(column)) for column in table.T)
-    return 2 < levels <= MOST_LEVELS and 2 * levels <= len(np.unique(table, axis=0))
+    levels = max(int(as_codes(column).max()) + 1 for column in table.T)
+    return 2 < levels <= MOST_LEVELS and 2 * levels <= len(np.unique(np.nan_to_num(table), axis=0))

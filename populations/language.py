@@ -14,11 +14,12 @@ from refpop import metrics
 from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import Indices
 from refpop.envs.channel import Channel
+from refpop.metrics.arrays import as_codes, is_whole
 from refpop.metrics.baselines import shuffles
 from refpop.metrics.decoding import Reader
 from refpop.metrics.distances import between_messages
 from refpop.metrics.information import positional_gap, symbol_gap
-from refpop.metrics.meanings import as_attributes
+from refpop.metrics.meanings import as_attributes, is_grid
 from refpop.metrics.messages import as_lists, as_table
 from refpop.metrics.topography import Topography
 
@@ -37,7 +38,7 @@ class Corpus:
     features: NDArray[np.float32]  # [N, D]: the sender's own z
     concepts: NDArray[np.float32] | None  # [N, K]: its own z'
     meanings: NDArray[np.float32]  # [N, E]: the same for every sender
-    factors: NDArray[Any]  # [N, F]: the true attributes, NaN where unknown. F is 0 if the data has none.
+    factors: NDArray[Any]  # [N, F]: true, discrete attributes, NaN if unknown. Without any, F is 0.
 
 
 Metric = Callable[[Corpus], float]
@@ -46,23 +47,30 @@ Metric = Callable[[Corpus], float]
 def as_factors(attributes: NDArray[np.float32], names: Sequence[str]) -> NDArray[Any]:
     """[N, F]: which value each image has most of, in each group of columns named like `group: value`.
 
-    A column on its own is an attribute, rounded to whole numbers. NaN stands where no value is known.
+    A column on its own is an attribute, and if one is continuous then F is 0. NaN stands for unknown.
     """
     groups, factors = np.array([name.partition(":")[0] for name in names]), []
     for group in dict.fromkeys(groups):
         columns = attributes[:, groups == group]
         if columns.shape[1] == 1:
-            factors.append(np.rint(columns[:, 0]))
+            factors.append(columns[:, 0])
         else:
             factors.append(np.where((columns > 0).any(1), np.nan_to_num(columns).argmax(1), np.nan))
     table = np.stack(factors, 1)
+    if not is_whole(table):
+        if not is_grid(table):
+            return np.empty((len(table), 0), np.int64)
+        table = np.where(np.isnan(table), np.nan, np.stack([as_codes(column) for column in table.T], 1))
     return table if np.isnan(table).any() else table.astype(np.int64)
 
 
 class SharedMeanings:
     """What all senders' messages are set against: the true attributes, or else spaces that no agent tuned."""
 
-    def __init__(self, spaces: Sequence[NDArray[np.float32]], factors: NDArray[Any]) -> None:
+    def __init__(
+        self, spaces: Sequence[NDArray[np.float32]], factors: NDArray[Any], distance: str = "cosine"
+    ) -> None:
+        self._distance = distance
         # Each distinct space once, in an order that does not depend on the agents'.
         distinct = {space.tobytes(): space for space in spaces}
         self._spaces, self.factors = [distinct[key] for key in sorted(distinct)], factors
@@ -78,12 +86,12 @@ class SharedMeanings:
     def topographies(self) -> list[Topography]:
         if self.factors.size:
             return [Topography(self.factors, "hamming")]
-        return [Topography(space, "cosine") for space in self._spaces]
+        return [Topography(space, self._distance) for space in self._spaces]
 
     @cached_property
     def attributes(self) -> list[Indices]:
         if not self.factors.size:
-            raise metrics.UndefinedMetric("the data has no true attributes")
+            raise metrics.UndefinedMetric("the data has no true attributes that are discrete")
         return as_attributes(self.factors, one_hot=False)
 
 

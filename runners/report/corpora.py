@@ -64,9 +64,8 @@ class Recorder:
         images, rows = self.arena.images, self.rows
         if images.attributes is None:
             return SharedMeanings(_untuned_features(self.arena, rows), np.empty((len(rows), 0), np.int64))
-        return SharedMeanings(
-            [images.attributes[rows]], as_factors(images.attributes[rows], images.attribute_names)
-        )
+        factors = as_factors(images.attributes, images.attribute_names)
+        return SharedMeanings([images.attributes[rows]], factors[rows], "euclidean")
 
 
 def _untuned_features(arena: Arena, rows: Indices) -> list[Values]:

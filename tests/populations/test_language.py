@@ -29,7 +29,7 @@ def test_without_true_attributes_disentanglement_is_undefined():
     assert (
         scores["posdis"]
         == scores["bosdis"]
-        == {"value": None, "undefined": "the data has no true attributes"}
+        == {"value": None, "undefined": "the data has no true attributes that are discrete"}
     )
     assert scores["topsim_shared"] == scores["topsim"]
 
@@ -66,11 +66,37 @@ def test_the_shared_space_counts_each_backbone_once_in_any_order():
 
 
 def test_factors_come_from_groups_and_lone_columns_and_may_be_unknown():
-    attributes = np.array(
-        [[np.nan, 0.7, 0.9], [0.6, 0.4, 0], [np.nan, np.nan, np.nan], [0, 0, 1]], np.float32
-    )
+    attributes = np.array([[np.nan, 0.7, 1], [0.6, 0.4, 0], [np.nan, np.nan, np.nan], [0, 0, 1]], np.float32)
     factors = as_factors(attributes, ["colour: red", "colour: blue", "striped"])
     np.testing.assert_equal(factors, [[1, 1], [0, 0], [np.nan, np.nan], [np.nan, 1]])
+
+
+def test_scaled_levels_are_factors_and_continuous_attributes_are_not():
+    np.testing.assert_equal(as_factors(FACTORS / 3, "abc"), FACTORS)
+    assert as_factors(np.abs(NOISE) / 5, "abcde").shape == (80, 0)
+
+
+def test_in_a_run_the_attributes_of_an_npz_drive_the_metrics(tmp_path):
+    values = np.tile(FACTORS, (3, 1)).astype(float)
+    values[::7, 0] = np.nan
+    noise = np.random.default_rng(0).normal(0, 0.1, (240, 12))
+    np.savez(tmp_path / "one.npz", features=np.tile(VECTORS, (3, 1)) + noise, attributes=values)
+    seen = []
+
+    def hamming(corpus):
+        seen.append(corpus.factors)
+        return metrics.topsim(corpus.messages, corpus.factors, meaning_distance="hamming")
+
+    config = {
+        "data": {"path": str(tmp_path / "one.npz")},
+        "train": {"steps": 10},
+        "agents": [{"name": "a"}, {"name": "b"}],
+    }
+    run = train(config, {"metrics": [hamming]}, out=tmp_path / "run", quiet=True)
+    scores = run.results["language"]["senders"]["a"]
+    assert scores["topsim_shared"]["value"] == pytest.approx(scores["hamming"]["value"])
+    assert scores["posdis"]["value"] > 0
+    assert np.isnan(seen[-1]).any(0).tolist() == [True, False, False]
 
 
 def test_in_a_run_the_order_of_agents_does_not_choose_the_shared_space(tmp_path):
