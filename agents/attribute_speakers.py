@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute_rules import (
+from refpop.envs.attribute.rules import (
     GUESSES_WHEN_MISUNDERSTOOD,
     MISUNDERSTANDS_EASY,
     MISUNDERSTANDS_HARD,

@@ -7,7 +7,7 @@ from torch.nn.functional import embedding
 
 from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute_rules import Scores
+from refpop.envs.attribute.rules import Scores
 
 LAYERS = 2
 INITIAL_SHARPNESS = 20.0

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
 from refpop.common.errors import InputError, suggest
@@ -14,8 +13,8 @@ from refpop.envs.images import images_behind
 Observed = str | ArrayLike | Callable[[ImageSet], ArrayLike] | None
 
 
-class Sight:
-    """A table with one row for each image."""
+class Observer:
+    """Turns images' indices into observations, by a table with one row for each."""
 
     def __init__(self, table: NDArray[Any], low: float, high: float) -> None:
         self.table, self.low, self.high = table, low, high
@@ -24,11 +23,8 @@ class Sight:
         """A copy of those images' rows."""
         return self.table.take(images, axis=0)
 
-    def space(self, *leading: int) -> spaces.Box:
-        return spaces.Box(self.low, self.high, (*leading, *self.table.shape[1:]), self.table.dtype.type)
 
-
-class PixelSight(Sight):
+class PixelObserver(Observer):
     """Decodes an image when it is first shown."""
 
     def __init__(self, images: ImageSet, size: int) -> None:
@@ -52,23 +48,15 @@ def by_role(name: str, given: Observed | Mapping[str, Observed], roles: Sequence
     return {role: given.get(role) for role in roles}
 
 
-def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
+def make_observer(observed: Observed, images: ImageSet, image_size: int) -> Observer:
     if observed is None and images.arrays:
         observed = next(iter(images.arrays.values()))
     elif observed is None:
         observed = "pixels" if images.attributes is None else "attributes"
     if isinstance(observed, str):
         if observed == "pixels":
-            return PixelSight(images, image_size)
-        if observed != "attributes":
-            raise InputError(
-                f"observations: '{observed}' is unknown; {suggest(observed, ['pixels', 'attributes'])}"
-            )
-        if images.attributes is None:
-            raise InputError(
-                "observations: these images have no attributes; use 'pixels' or a table of features"
-            )
-        observed = images.attributes
+            return PixelObserver(images, image_size)
+        observed = _named_table(observed, images)
     if (own := images_behind(observed)) is not None and own.pictures is images.pictures:
         images = own  # whose table the run has at hand
     table = np.ascontiguousarray(observed(images) if callable(observed) else observed, dtype=np.float32)
@@ -79,4 +67,14 @@ def make_sight(observed: Observed, images: ImageSet, image_size: int) -> Sight:
     if not np.isfinite(table).all():
         raise InputError("observations: the table holds NaN or infinity")
     # Zero is always within the bounds, because a player with nothing to look at is shown zeros.
-    return Sight(table, float(table.min(initial=0)), float(table.max(initial=1)))
+    return Observer(table, float(table.min(initial=0)), float(table.max(initial=1)))
+
+
+def _named_table(name: str, images: ImageSet) -> NDArray[np.float32]:
+    if name != "attributes":
+        from refpop.envs.pretrained import pretrained_features  # timm takes seconds to import
+
+        return pretrained_features(name, images)
+    if images.attributes is None:
+        raise InputError("observations: these images have no attributes; use 'pixels' or a timm name")
+    return images.attributes

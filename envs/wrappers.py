@@ -10,7 +10,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from refpop.common.errors import InputError
-from refpop.envs.game import checked
+from refpop.envs.actions import checked
 
 MOST_DISCRETE_ACTIONS = 1_000_000
 

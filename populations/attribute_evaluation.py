@@ -10,7 +10,7 @@ from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.common.progress import Track, silent
 from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
 from refpop.metrics import variation_of_information
 from refpop.populations.attribute_training import examine, practise
 

@@ -12,7 +12,7 @@ from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
 from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
 
 GAMES_PER_UPDATE = 6400
 # Most of what there is to learn happens early in an episode, so only some updates play it to the end.

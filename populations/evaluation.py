@@ -13,9 +13,9 @@ from refpop.common.progress import Track, silent
 from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import Indices
 from refpop.envs.channel import Channel
+from refpop.envs.pairing import Pair
 from refpop.envs.rules import Deal, Dealer, wins
 from refpop.populations.acquaintance import get_acquainted
-from refpop.populations.pairing import Pair
 
 GAMES_PER_DEAL = 500
 PRACTICE_EPISODES = 200

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_rng
-from refpop.populations.pairing import Pair
+from refpop.envs.pairing import Pair
 
 
 class Graph:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from refpop.agents.agent import Pointer
-from refpop.envs.game import ReferentialGame
 from refpop.envs.partners import Partner
+from refpop.envs.referential.game import ReferentialGame
 from refpop.envs.rules import Deal
 
 GAMES_PER_CALL = 256

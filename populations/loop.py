@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refpop.common.seeds import derive_rng
+from refpop.envs.pairing import Pair
 from refpop.populations.evaluation import Exam
-from refpop.populations.pairing import Pair
 from refpop.populations.training import Trainer
 
 # Pairs grow with the square of the population, so a large one is validated on a fixed sample of them.

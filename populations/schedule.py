@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from refpop.common.errors import InputError
+from refpop.envs.pairing import Pair, Pairing
 from refpop.populations.generations import Generations
-from refpop.populations.pairing import Pair, Pairing
 
 # At each end of a longer run, this many steps stand for all.
 STEPS_LOOKED_AT = 2500

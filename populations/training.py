@@ -13,9 +13,9 @@ from refpop.agents.stacking import Trainee
 from refpop.common.errors import InputError
 from refpop.common.hardware import Hardware, initialising
 from refpop.common.seeds import derive_rng, derive_seed
+from refpop.envs.pairing import Pair
 from refpop.envs.rules import Dealer
 from refpop.populations.generations import renew
-from refpop.populations.pairing import Pair
 from refpop.populations.play import Match, Referee, Round
 from refpop.populations.schedule import Schedule
 

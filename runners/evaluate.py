@@ -16,9 +16,9 @@ from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.loading import load_images
 from refpop.datasets.noise import noise_like
+from refpop.envs.pairing import Pair
 from refpop.metrics import pairwise_cka
 from refpop.populations.evaluation import Exam, all_pairs
-from refpop.populations.pairing import Pair
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_channel
 from refpop.runners.config.looking import make_images

@@ -23,7 +23,7 @@ from refpop.common.progress import Track
 from refpop.common.seeds import derive_seed
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.imageset import ImageSet
-from refpop.envs.attribute_rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
+from refpop.envs.attribute.rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
 from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
 from refpop.runners.config.checks import measure_encoder

@@ -11,7 +11,7 @@ from refpop.agents.agent import Agent
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_rng, derive_seed
 from refpop.common.spacing import evenly_spaced
-from refpop.populations.pairing import Pair
+from refpop.envs.pairing import Pair
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.checks import check_arena

@@ -20,8 +20,9 @@ from refpop.datasets.arrays import ARRAY_SUFFIXES
 from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet, Indices
 from refpop.datasets.views import Views
-from refpop.envs.game import ReferentialGame, checked
+from refpop.envs.actions import checked
 from refpop.envs.partners import AnyPartner, Partner, as_partner
+from refpop.envs.referential.game import ReferentialGame
 from refpop.populations.guests import Guest
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.arena import Arena

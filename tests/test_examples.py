@@ -13,6 +13,7 @@ ACCURACIES = {
     "sb3_invent_a_language": (0.6, 1),
     "sb3_joins_a_run": (0.7, 1),
     "supersuit_shared_policy": (0.7, 0.93),
+    "two_learners": (0.8, 1),
     "torchrl_rollout": (0.08, 0.26),
     "precomputed_features": (0.7, 1),
     **{

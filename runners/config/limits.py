@@ -12,7 +12,7 @@ from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.trunks import Trunk
 from refpop.common.cache import cache_root, cache_sizes
 from refpop.common.errors import InputError
-from refpop.envs.attribute_rules import Flags
+from refpop.envs.attribute.rules import Flags
 from refpop.populations.training import PAIRS_PER_CHUNK, PAIRS_PER_CHUNK_ELSEWHERE
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_agent

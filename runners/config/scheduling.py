@@ -6,9 +6,9 @@ from functools import partial
 
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_seed
+from refpop.envs.pairing import Pair, Pairing, round_robin
 from refpop.populations import graphs
 from refpop.populations.generations import Birth, Generations
-from refpop.populations.pairing import Pair, Pairing, round_robin
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.own_parts import load_part
 from refpop.runners.config.schema import Config

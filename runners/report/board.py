@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from refpop.datasets.sight import Pixels
-from refpop.populations.pairing import Pair
+from refpop.envs.pairing import Pair
 from refpop.runners.report.figures import as_pixels, heat_map
 from refpop.runners.store.folder import RunFolder, read_history, write_atomically
 

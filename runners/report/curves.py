@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from refpop.agents.agent import Agent
+from refpop.envs.pairing import Pair
 from refpop.populations.loop import Stepped
-from refpop.populations.pairing import Pair
 
 
 def by_encoder(accuracies: Mapping[Pair, float], agents: Sequence[Agent]) -> dict[tuple[str, str], float]:

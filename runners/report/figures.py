@@ -15,9 +15,9 @@ from PIL import Image
 from refpop.agents.agent import Agent
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.sight import Pixels
+from refpop.envs.pairing import Pair
 from refpop.envs.rendering import draw_game
 from refpop.populations.evaluation import Exam
-from refpop.populations.pairing import Pair
 from refpop.runners.report.text import printable
 from refpop.runners.store.folder import write_atomically
 

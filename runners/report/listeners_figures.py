@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute_rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
 
 SHOWN_GAMES = (1, 10, 100)
 TILE = 128

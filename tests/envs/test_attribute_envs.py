@@ -12,7 +12,7 @@ from torchrl.envs import PettingZooWrapper, check_env_specs
 
 import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
-from refpop.envs.attribute_rules import simulated_choice
+from refpop.envs.attribute.rules import simulated_choice
 from refpop.envs.sb3 import BatchedVecEnv
 
 BOTH, SPEAKER = "refpop/attribute-v0", "refpop/AttributeSpeaker-v0"
@@ -34,7 +34,7 @@ def test_torchrl_accepts_it():
     assert env.rollout(100)["next", "speaker_0", "reward"].abs().sum() == 20
 
 
-def test_every_face_plays_the_trainers_games():
+def test_every_env_plays_the_trainers_games():
     settings = {"scores": noisy, "games": 50, "hard_share": 0.5}
     single, batched = gymnasium.make(SPEAKER, **settings), gymnasium.make_vec(SPEAKER, 1, **settings)
     turns, phases = (pettingzoo.make(kind, BOTH, **settings) for kind in ("aec", "parallel"))

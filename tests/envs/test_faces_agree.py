@@ -8,8 +8,8 @@ import torch
 
 from refpop.agents.stacking import Trainee
 from refpop.common.hardware import CPU
-from refpop.envs.game import CANDIDATES_PER_BLOCK
 from refpop.envs.partners import unbatch
+from refpop.envs.referential.game import CANDIDATES_PER_BLOCK
 from refpop.envs.rules import Dealer
 from refpop.envs.sb3 import SoloVecEnv
 from refpop.populations.play import Match, Referee

@@ -13,7 +13,7 @@ import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
 from refpop.datasets.loading import load_images
 from refpop.envs.channel import Channel
-from refpop.envs.partners import scripted_code
+from refpop.envs.referential.scripted import scripted_code
 
 IDS = ["refpop/Sender-v0", "refpop/Receiver-v0"]
 
@@ -45,8 +45,8 @@ def test_copies_differ_one_seed_repeats_them_and_every_step_is_a_game(name):
 
 def test_the_scripted_code_names_attributes_or_else_the_class(photos):
     scenes = load_images()
-    place = next(i for i, scene in enumerate(scenes.pictures) if "large solid yellow triangle" in scene.name)
-    assert scripted_code(scenes, Channel(10, 3))[place].tolist() == [3, 2, 3]
+    index = next(i for i, scene in enumerate(scenes.pictures) if "large solid yellow triangle" in scene.name)
+    assert scripted_code(scenes, Channel(10, 3))[index].tolist() == [3, 2, 3]
     images = load_images(photos)
     codes = scripted_code(images, Channel(3, 3))
     assert [codes[images.labels == label][0].tolist() for label in range(4)] == [
@@ -127,3 +127,14 @@ def test_what_a_batch_cannot_do_is_refused():
         gymnasium.make_vec(IDS[0], 2, autoreset_mode="later")
     with pytest.raises(InputError, match="reset all or none"):
         gymnasium.make_vec(IDS[0], 2).reset(options={"reset_mask": np.array([True, False])})
+
+
+def test_a_single_sender_meets_the_channels_noise_once():
+    heard = []
+    env = gymnasium.make(
+        IDS[0], partner=lambda seen: heard.append(seen["message"]) or 0, noise=0.5, rounds=400
+    )
+    env.reset(seed=0)
+    for _ in range(400):
+        env.step([1, 1, 1])
+    assert np.mean(np.equal(heard, 1)) == pytest.approx(0.5 + 0.5 / 9, abs=0.05)

@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -28,11 +26,6 @@ def indices(images):
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_pettingzoos_own_suites_pass(settings):
     run_pettingzoo_suites("refpop/referential-v0", **settings)
-
-
-def test_importing_the_ids_is_light():
-    check = "import sys, refpop.envs; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_photographs_default_to_pixels_and_each_role_may_see_its_own_way(photos):

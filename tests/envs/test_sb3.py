@@ -51,7 +51,7 @@ def test_episodes_are_reported_and_one_seed_repeats_them():
     assert np.array_equal(env.reset(), first)
 
 
-def test_a_policy_in_the_wrong_seat_or_game_is_refused():
+def test_a_policy_in_the_wrong_role_or_game_is_refused():
     sender = policy_partner(PPO("MlpPolicy", SoloVecEnv("sender", 2, vocab_size=7)))
     assert SoloVecEnv("receiver", 2, partner=sender).observation_space["message"].nvec.tolist() == [7] * 3
     with pytest.raises(InputError, match="this is a sender, and a receiver is needed"):

@@ -8,7 +8,7 @@ from refpop.agents.attribute_speakers import BayesSpeaker, RandomSpeaker, Reacti
 from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
 from refpop.common.hardware import initialising
 from refpop.datasets.imageset import ImageSet
-from refpop.envs.attribute_rules import AttributeGame, hard_attributes
+from refpop.envs.attribute.rules import AttributeGame, hard_attributes
 from refpop.metrics import variation_of_information
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve
 from refpop.populations.attribute_training import Course, optimiser_for, train_speaker

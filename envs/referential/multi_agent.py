@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from refpop.envs.episode import ReferentialEpisode
-from refpop.envs.pettingzoo_faces import PhaseEnv, TurnEnv
+from refpop.envs.adapters.pettingzoo import AECAdapter, ParallelAdapter
+from refpop.envs.referential.episode import ReferentialEpisode
 
 
-class ReferentialEnv(TurnEnv):
+class ReferentialEnv(AECAdapter):
     """A sender describes a target image, and a receiver picks it out from among distractors.
 
     In each round the schedule pairs senders with receivers, and each pair takes two turns.
@@ -31,7 +31,7 @@ class ReferentialEnv(TurnEnv):
         super().__init__("referential_v0", ReferentialEpisode(**settings), render_mode)
 
 
-class ParallelReferentialEnv(PhaseEnv):
+class ParallelReferentialEnv(ParallelAdapter):
     """`ReferentialEnv` with two steps a round. `info["acts"]` says whose action counts."""
 
     def __init__(self, *, render_mode: str | None = None, **settings: Any) -> None:

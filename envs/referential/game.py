@@ -1,4 +1,4 @@
-"""What every face of the referential game shares: its settings, its spaces and its stream of deals."""
+"""What all referential envs share: their settings and their stream of deals. It needs no RL library."""
 
 import os
 from collections.abc import Mapping
@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from numpy.typing import NDArray
 
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import Indices
+from refpop.envs.actions import checked
 from refpop.envs.channel import Channel
 from refpop.envs.images import Data, choose_images, refuse_seen
-from refpop.envs.observations import Observed, by_role, make_sight
+from refpop.envs.observations import Observed, Observer, by_role, make_observer
 from refpop.envs.partners import Partner
 from refpop.envs.rendering import render_game
 from refpop.envs.rules import Dealer, Sampling
@@ -41,8 +40,9 @@ class ReferentialGame:
         max_length: symbols in a message.
         variable_length: whether symbol 0 ends a message.
         noise: the chance that a word reaches the receiver as a uniformly drawn one.
-        observations: `pixels`, `attributes`, a table with a row for each image, or a function from the
-            `ImageSet` to such a table; or one of these for each of `{"sender": ..., "receiver": ...}`.
+        observations: `pixels`, `attributes`, a timm name such as `resnet18`, a table with a row for each
+            image, or a function from the `ImageSet` to such a table; or one of these for each of
+            `{"sender": ..., "receiver": ...}`.
             By default attributes where the images have them, and otherwise pixels.
         image_size: the side of pixel observations.
     """
@@ -66,16 +66,16 @@ class ReferentialGame:
         observed = by_role("observations", observations, ROLES)
         self.images = images = choose_images(data, split, observed.values(), self.candidates)
         self.dealer = Dealer(images.splits[split], images.labels, distractors, sampling, split=split)
-        self.sights = {"sender": make_sight(observed["sender"], images, image_size)}
+        self.observers = {"sender": make_observer(observed["sender"], images, image_size)}
         alike = observed["receiver"] is observed["sender"]
-        self.sights["receiver"] = (
-            self.sights["sender"] if alike else make_sight(observed["receiver"], images, image_size)
+        self.observers["receiver"] = (
+            self.observers["sender"] if alike else make_observer(observed["receiver"], images, image_size)
         )
-        self._generator, self._static = torch.Generator(), torch.Generator()
+        self._generator, self._noise = torch.Generator(), torch.Generator()
         self.seed(0)
 
-    def seat(self, partner: Partner, role: str) -> None:
-        """Check that a partner can play this role, and give the role the partner's own sight."""
+    def admit(self, partner: Partner, role: str) -> None:
+        """Check that a partner can play this role, and give the role the partner's own observations."""
         if partner.role not in (None, role):
             raise InputError(f"partner: this is a {partner.role}, and a {role} is needed here")
         for key in ("vocab_size", "max_length", "variable_length"):
@@ -84,11 +84,17 @@ class ReferentialGame:
                 raise InputError(f"{key}: the partner was trained with {known}, and this game has {value}")
         if partner.observations is not None:
             refuse_seen(partner.observations, self.images, self.split)
-            self.sights[role] = make_sight(partner.observations, self.images, self.image_size)
+            self.observers[role] = make_observer(partner.observations, self.images, self.image_size)
+
+    seat = admit
+
+    @property
+    def sights(self) -> dict[str, Observer]:
+        return self.observers
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(int(seed) % 2**64)
-        self._static.manual_seed(derive_seed(int(seed), "noise"))
+        self._noise.manual_seed(derive_seed(int(seed), "noise"))
         self._candidates, self._targets = np.empty((0, self.candidates), np.int64), np.empty(0, np.int64)
         self._used = 0
 
@@ -102,37 +108,33 @@ class ReferentialGame:
         start, self._used = self._used, self._used + games
         return self._candidates[start : self._used], self._targets[start : self._used]
 
-    def observation_space(self, role: str) -> spaces.Space[Any]:
-        if role == "sender":
-            return self.sights[role].space()
-        return spaces.Dict(
-            message=self.action_space("sender"), candidates=self.sights[role].space(self.candidates)
-        )
-
-    def action_space(self, role: str) -> spaces.Space[Any]:
-        if role == "sender":
-            return spaces.MultiDiscrete([self.channel.vocab_size] * self.channel.max_length)
-        return spaces.Discrete(self.candidates)
-
     def blank(self, role: str) -> Any:
         """What a player is shown when it has no game."""
-        table = self.sights[role].table
+        table = self.observers[role].table
         if role == "sender":
             return np.zeros(table.shape[1:], table.dtype)
         candidates = np.zeros((self.candidates, *table.shape[1:]), table.dtype)
         return {"message": np.zeros(self.channel.max_length, np.int64), "candidates": candidates}
 
+    def check(self, role: str, action: Any, *batch: int) -> Indices:
+        if role == "sender":
+            return checked(action, (*batch, self.channel.max_length), self.channel.vocab_size, "a message")
+        return checked(action, batch, self.candidates, "a choice")
+
+    def transmit(self, symbols: Indices) -> Indices:
+        """Checked symbols as the receiver gets them."""
+        sent = self.channel.transmit(symbols)
+        if not self.channel.noise:
+            return sent
+        return self.channel.corrupt(torch.from_numpy(sent), self._noise).numpy()
+
     def messages(self, action: Any, *batch: int) -> Indices:
         """A sender's action, checked, as the receiver gets it."""
-        shape = (*batch, self.channel.max_length)
-        sent = self.channel.transmit(checked(action, shape, self.channel.vocab_size, "a message"))
-        return (
-            self.channel.corrupt(torch.from_numpy(sent), self._static).numpy() if self.channel.noise else sent
-        )
+        return self.transmit(self.check("sender", action, *batch))
 
     def choices(self, action: Any, *batch: int) -> Indices:
         """A receiver's action, checked."""
-        return checked(action, batch, self.candidates, "a choice")
+        return self.check("receiver", action, *batch)
 
     def render(
         self,
@@ -147,14 +149,3 @@ class ReferentialGame:
         caption = f"{who}: {'(not yet spoken)' if message is None else self.channel.spell(message)}"
         pictures = [self.images.pictures[image] for image in candidates]
         return render_game(mode, pictures, target, caption, choice)
-
-
-def checked(action: Any, shape: tuple[int, ...], limit: int, what: str) -> Indices:
-    values: NDArray[Any] = np.asarray(action)
-    if values.shape == shape and values.dtype.kind in "iu":
-        values = values.astype(np.int64)
-        # Seen as unsigned, a negative number is too large as well.
-        if values.view(np.uint64).max() < limit:
-            return values
-    wanted = f"integers of shape {shape}" if shape else "one integer"
-    raise InputError(f"{what} must be {wanted}, from 0 to {limit - 1}; got {action!r}")

@@ -1,24 +1,26 @@
-"""What every face of the attribute game shares: its settings, its spaces, and episodes under way."""
+"""What all attribute envs share: their settings, their spaces, and episodes under way."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium.spaces import Box, Dict, Discrete
 
 from refpop.common.errors import InputError, suggest
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.imageset import ImageSet, Indices
-from refpop.envs.attribute_rules import AttributeGame, Scores, hard_attributes
-from refpop.envs.game import checked
+from refpop.envs.actions import checked
+from refpop.envs.adapters.protocols import Spaces
+from refpop.envs.attribute.rules import AttributeGame, Scores, hard_attributes
 from refpop.envs.images import Data, choose_images
-from refpop.envs.observations import Observed, by_role, make_sight
+from refpop.envs.observations import Observed, by_role, make_observer
 from refpop.envs.rendering import present, render_game
 
 ROLES = ("speaker", "listener")
 
 
-class AttributeTable:
+class AttributeSetup:
     """The keyword arguments of every attribute env.
 
     Args:
@@ -45,6 +47,8 @@ class AttributeTable:
         population_seed: int = 0,
     ) -> None:
         given = by_role("scores", scores, ROLES)
+        for name in {each for each in given.values() if isinstance(each, str | Path)} - {"attributes"}:
+            raise InputError(f"scores: give a table or a function that makes one, not the name '{name}'")
         if by not in ("random", "type"):
             raise InputError(f"by: '{by}' is unknown; {suggest(by, ('random', 'type'))}")
         if min(games, clusters, per_cluster) < 1 or not 0 <= hard_share <= 1:
@@ -55,7 +59,7 @@ class AttributeTable:
         images = with_attributes(images, None if isinstance(data, ImageSet) else data)
         labels = np.nan_to_num(np.asarray(images.attributes))
         tables = [
-            labels if given[role] is None else make_sight(given[role], images, 1).table for role in ROLES
+            labels if given[role] is None else make_observer(given[role], images, 1).table for role in ROLES
         ]
         if any(table.shape != labels.shape or table.min() < 0 or table.max() > 1 for table in tables):
             raise InputError(f"scores: a table needs the shape {labels.shape}, and values from 0 to 1")
@@ -63,39 +67,35 @@ class AttributeTable:
         self.rules = AttributeGame(images, split, tables[0], tables[1], hard, per_cluster, population_seed)
         self.images, self.games, self.attributes = images, games, self.rules.attributes
 
-    def observation_space(self, role: str) -> spaces.Space[Any]:
-        if role == "speaker":
-            return spaces.Dict(
-                {key: spaces.Box(-1, 1, (self.attributes,)) for key in ("difference", "last_game")}
-            )
-        return spaces.Dict(message=spaces.Box(-1, 1, (self.attributes,)), view=spaces.Box(-1, 1, (1,)))
-
-    def action_space(self, role: str) -> spaces.Space[Any]:
-        return spaces.Discrete(self.attributes if role == "speaker" else 2)
-
     def blank(self, role: str) -> dict[str, Scores]:
         zeros = np.zeros(self.attributes, np.float32)
         if role == "speaker":
             return {"difference": zeros, "last_game": zeros.copy()}
         return {"message": zeros, "view": np.zeros(1, np.float32)}
 
-    def messages(self, action: Any, *batch: int) -> Indices:
-        return checked(action, batch, self.attributes, "an attribute")
-
-    def choices(self, action: Any, *batch: int) -> Indices:
+    def check(self, role: str, action: Any, *batch: int) -> Indices:
+        if role == "speaker":
+            return checked(action, batch, self.attributes, "an attribute")
         return checked(action, batch, 2, "a choice")
 
 
-class Sitting:
+class AttributeEpisodes:
     """`count` episodes, played a game at a time."""
 
-    def __init__(self, game: AttributeTable, count: int) -> None:
+    def __init__(self, game: AttributeSetup, count: int) -> None:
         if count < 1:
             raise InputError("num_envs must be 1 or more")
         self.game, self.count = game, count
         self._rng = np.random.default_rng()
         self.number = game.games
         self._shown: tuple[Any, ...] = ()
+
+    def spaces(self, role: str) -> Spaces:
+        size = self.game.attributes
+        if role == "speaker":
+            seen = Dict({key: Box(-1, 1, (size,)) for key in ("difference", "last_game")})
+            return Spaces(seen, Discrete(size))
+        return Spaces(Dict(message=Box(-1, 1, (size,)), view=Box(-1, 1, (1,))), Discrete(2))
 
     def start(self, seed: int | None) -> None:
         if seed is not None:
@@ -118,11 +118,11 @@ class Sitting:
         self.show(attribute, choice)
         self._last, self.number = (attribute, rewards), self.number + 1
 
-    def render(self, mode: str, seat: int) -> Any:
+    def render(self, mode: str, index: int) -> Any:
         """The latest game in which anyone acted."""
         episodes, number, attribute, choice = self._shown
-        images, position = self.game.images, int(episodes.position[number, seat])
-        pair = [images.pictures[image[number, seat]] for image in (episodes.target, episodes.confounder)]
-        said = "(not yet spoken)" if attribute is None else images.attribute_names[attribute[seat]]
-        picked = None if choice is None else int(choice[seat])
+        images, position = self.game.images, int(episodes.position[number, index])
+        pair = [images.pictures[image[number, index]] for image in (episodes.target, episodes.confounder)]
+        said = "(not yet spoken)" if attribute is None else images.attribute_names[attribute[index]]
+        picked = None if choice is None else int(choice[index])
         return present(mode, [render_game(mode, pair[:: 1 - 2 * position], position, said, picked)])

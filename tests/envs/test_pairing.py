@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from refpop.populations.pairing import round_robin
+from refpop.envs.pairing import round_robin
 
 players = st.sets(st.integers(0, 7), min_size=1).map(sorted)
 

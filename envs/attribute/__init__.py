@@ -1,0 +1,1 @@
+"""The attribute game: its rules, and its envs."""
