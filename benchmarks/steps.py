@@ -30,7 +30,7 @@ IMAGES, NEVER = 3000, 10**9
 # One logged step falls in each timed run of calls.
 CALLS = 10
 # Two of our defaults that EGG has no counterpart for are switched off.
-SAME_WORK = {"rank_among": "game", "feature_noise": 0}
+SAME_WORK = {"feature_noise": 0}
 
 
 @contextmanager

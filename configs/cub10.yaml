@@ -2,7 +2,8 @@
 # Run it with --data PATH, where PATH holds CUB-200-2011 or any folder of photographs.
 data: {max_classes: 10}
 vision: {backbone: resnet50}
-game: {distractors: 5, vocab_size: 100, max_length: 10}
+game: {vocab_size: 100, max_length: 10}
+evaluation: {distractors: 5}
 train: {steps: 1000}
 pairing: round_robin
 agents:

@@ -1,6 +1,7 @@
 # Listeners that each see one thing, and a channel too narrow to serve them all at once.
 # The control: --set agents.speaker.listener_model=false. Told who listens: ...=told.
-game: {distractors: 5, vocab_size: 12, max_length: 1, variable_length: false}
+game: {vocab_size: 12, max_length: 1, variable_length: false}
+evaluation: {distractors: 5}
 train: {steps: 1200, validate_every: 300}
 agents:
   - {name: speaker, roles: sender, listener_model: true}

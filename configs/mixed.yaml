@@ -1,5 +1,6 @@
 # Three kinds of encoder and both learners. Without --data, they talk about the drawn scenes.
-game: {distractors: 5, vocab_size: 100, max_length: 10}
+game: {vocab_size: 100, max_length: 10}
+evaluation: {distractors: 5}
 train: {steps: 400}
 pairing: round_robin
 agents:

@@ -81,8 +81,9 @@ class Dealer:
             kind = {"uniform": "", "same_class": " of one class", "other_classes": " of other classes"}[
                 sampling
             ]
+            section = "game" if split == "train" else "evaluation"
             raise InputError(
-                f"game.distractors: a game needs a target and {distractors} distractors{kind}, but the "
+                f"{section}.distractors: a game needs a target and {distractors} distractors{kind}, but the "
                 f"{len(indices)} images of the {split} split offer {self._most_choices}; "
                 "add images or use fewer"
             )

@@ -147,10 +147,9 @@ def _changed(config: Config, values: dict[str, Any]) -> Config:
 
 
 def _exam(side: Side, images: ImageSet, distractors: int | None, sampling: str | None = None) -> Exam:
-    game = side.run.config.game
     changes = {
-        "game.distractors": distractors or game.distractors,
-        "game.sampling": sampling or game.sampling,
+        "evaluation.distractors": distractors or side.run.config.test_distractors,
+        "evaluation.sampling": sampling or side.run.config.test_sampling,
     }
     return replace(side.run.arena_on(images), config=_changed(side.run.config, changes)).exam("test")
 

@@ -109,7 +109,11 @@ class Run:
         """The arguments that make an env play this run's game."""
         if self.config.game.continuous:
             raise InputError("this run's channel is continuous, and the envs carry symbols")
-        return {"data": self.images, **self.config.game.model_dump(exclude={"length_cost", "continuous"})}
+        channel = self.config.game.model_dump(
+            include={"vocab_size", "max_length", "variable_length", "noise"}
+        )
+        games = {"distractors": self.config.test_distractors, "sampling": self.config.test_sampling}
+        return {"data": self.images, **channel, **games}
 
     def agent(self, name: str) -> Agent:
         """An agent with its trained weights, on the CPU."""

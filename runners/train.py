@@ -12,6 +12,7 @@ from refpop.agents.agent import Agent
 from refpop.agents.encoders.clustering import cluster_count, find_clusters, with_clusters
 from refpop.common.hardware import Hardware
 from refpop.common.progress import Track, silent
+from refpop.common.versions import versions
 from refpop.datasets.imageset import ImageSet
 from refpop.populations.evaluation import all_pairs
 from refpop.populations.loop import train
@@ -20,7 +21,9 @@ from refpop.runners.callbacks import Callback
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_callbacks
 from refpop.runners.config.checks import check_arena
+from refpop.runners.config.effects import check_effects, idle_keys
 from refpop.runners.config.looking import make_images
+from refpop.runners.config.own_parts import remember
 from refpop.runners.config.schema import Config
 from refpop.runners.interrupts import deferred_interrupt
 from refpop.runners.report.board import Board
@@ -43,6 +46,9 @@ def rehearse(config: Config, folder: RunFolder, terminal: Terminal) -> Arena:
     # Agents that have begun to learn must go on with the very encoders that they began with.
     saved = folder if folder.checkpoint("last").exists() else None
     arena = replace(stand_in_arena(config, images, terminal.track), saved=saved)
+    for line in check_effects(config, idle_keys(config, images, arena.schedule.steps)):
+        if saved is None:
+            terminal.say(line)
     terminal.say(f"It needs {check_arena(arena, folder.path)}")
     return arena
 
@@ -57,15 +63,17 @@ def stand_in_arena(config: Config, images: ImageSet, track: Track = silent) -> A
 
 def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Terminal) -> dict[str, Any]:
     """Train, test, and return what `results.json` holds."""
+    config = folder.check(config, resume)
     arena = _with_classes(rehearse(config, folder, terminal), folder)
     with folder.claim(config, resume, arena.images):
         if folder.results.exists():
             return read_json(folder.results)
+        remember(config)
         terminal.say(f"Writing to {folder.path}")
         agents, callbacks = arena.agents(), make_callbacks(config)
         for name, source in arena.files().items():
             folder.keep(name, source)
-        trainer, chance = arena.trainer(agents), arena.dealer("train").chance
+        trainer, chance = arena.trainer(agents), arena.dealer("test").chance
         marks = {"step": 0.0, "best_accuracy": -1.0}
         if folder.checkpoint("last").exists():
             marks = load_checkpoint(folder.checkpoint("last"), weights_of(agents), trainer.optimiser)
@@ -77,6 +85,7 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
             best = load_checkpoint(folder.checkpoint("best"), weights_of(agents))
             step, images = int(best["step"]), arena.images
             results = {
+                "versions": versions(),
                 "chance": chance,
                 "skipped_files": list(images.skipped_files),
                 "duplicate_files": dict(images.duplicate_files),

@@ -4,6 +4,7 @@ base:
   data: {max_classes: 10}
   vision: {backbone: resnet50}
   game: {variable_length: false}
+  evaluation: {distractors: 5}
   train: {validate_every: 50}
   agents:
     - {name: sender, roles: sender, encoder: protopnet}

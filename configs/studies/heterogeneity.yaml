@@ -6,6 +6,7 @@
 base:
   data: {max_classes: 10}
   vision: {backbone: resnet50}
+  evaluation: {distractors: 5}
   train: {validate_every: 50}
   agents:
     - {name: sender, roles: sender}

@@ -2,6 +2,7 @@
 base:
   recipe: paper
   data: {max_classes: 10}
+  evaluation: {distractors: 5}
   train: {validate_every: 50}
   agents:
     - {name: sender, roles: sender}

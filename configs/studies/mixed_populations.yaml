@@ -4,6 +4,7 @@
 base:
   data: {max_classes: 10}
   vision: {backbone: resnet18, image_size: 160}
+  evaluation: {distractors: 5}
   train: {steps: 400}
   pairing:
     type: random

@@ -3,6 +3,7 @@
 base:
   data: {split: class}
   vision: {backbone: resnet50}
+  evaluation: {distractors: 5}
   train: {validate_every: 50}
   agents:
     - {name: sender, roles: sender}

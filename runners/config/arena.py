@@ -33,7 +33,7 @@ from refpop.runners.config.assembly import (
 )
 from refpop.runners.config.looking import make_trunk, make_views
 from refpop.runners.config.scheduling import make_schedule
-from refpop.runners.config.schema import AgentKeys, Config
+from refpop.runners.config.schema import USUAL_DISTRACTORS, AgentKeys, Config
 from refpop.runners.store.folder import RunFolder, read_json
 
 
@@ -70,10 +70,14 @@ class Arena:
         return make_schedule(self.config, math.ceil(games / train.batch_size) if games else train.steps)
 
     def dealer(self, split: str, device: torch.device | str = "cpu") -> Dealer:
-        images, game = self.images, self.config.game
-        return Dealer(
-            images.splits[split], images.labels, game.distractors, game.sampling, split=split, device=device
-        )
+        """Of the training games, or of the validation or test games."""
+        images, config = self.images, self.config
+        distractors, sampling = config.test_distractors, config.test_sampling
+        if split == "train":
+            distractors, sampling = config.game.distractors, config.game.sampling
+        if distractors == "batch":
+            distractors = max(1, min(USUAL_DISTRACTORS, len(images.splits[split]) - 1))
+        return Dealer(images.splits[split], images.labels, distractors, sampling, split=split, device=device)
 
     def exam(self, split: str) -> Exam:
         config, evaluation = self.config, self.config.evaluation
@@ -91,8 +95,7 @@ class Arena:
             train.weight_decay,
             train.max_gradient_norm or math.inf,
         )
-        # Ranking among the batch would undo the point of choosing distractors by class.
-        whole_pool = train.rank_among == "batch" and config.game.sampling == "uniform"
+        whole_pool = config.game.distractors == "batch"
         practice = config.evaluation.practice_games
         referee = Referee(
             make_channel(config), config.game.length_cost, whole_pool, train.feature_noise, practice

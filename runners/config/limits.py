@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import torch
 
 from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.trunks import Trunk
 from refpop.common.cache import cache_root, cache_sizes
+from refpop.common.cores import memory_limit
 from refpop.common.errors import InputError
 from refpop.envs.attribute.rules import Flags
 from refpop.populations.training import PAIRS_PER_CHUNK, PAIRS_PER_CHUNK_ELSEWHERE
@@ -75,13 +75,22 @@ def estimate_needs(arena: Arena, shapes: Sequence[Shape]) -> Needs:
     folder += FLOAT * sum(shape.backbone for shape in trunks.values())
     chunk = PAIRS_PER_CHUNK.get(arena.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
     pairs = min(chunk, len(config.players("sender")), len(config.players("receiver")))
-    shown = max(batch, game.distractors + 1) if game.sampling == "uniform" else batch * (game.distractors + 1)
+    shown = (
+        max(batch, config.test_distractors + 1)
+        if game.sampling == "uniform"
+        else batch * (config.test_distractors + 1)
+    )
     pool = min(len(arena.images.splits["train"]), shown)
     step = (
-        game.max_length * (PER_SYMBOL * game.vocab_size + PER_UNIT * widest) + 3 * pool + 8 * game.distractors
+        game.max_length * (PER_SYMBOL * game.vocab_size + PER_UNIT * widest)
+        + 3 * pool
+        + 8 * config.test_distractors
     )
     exams = (
-        (config.evaluation.test_games + config.evaluation.validation_games) * (game.distractors + 1) * 8 * 4
+        (config.evaluation.test_games + config.evaluation.validation_games)
+        * (config.test_distractors + 1)
+        * 8
+        * 4
     )
     return Needs(BASE_MEMORY + memory + FLOAT * pairs * batch * step + exams, cache, folder)
 
@@ -110,7 +119,7 @@ def _trunks_in_cache(shapes: Mapping[Trunk, Shape]) -> int:
 
 def check_room(needs: Needs, device: torch.device, out: Path, remedy: str) -> None:
     """`remedy` says how to need less memory."""
-    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else memory_limit()
     if needs.memory > memory:
         raise InputError(f"this run needs {needs}, and the machine has {_size(memory)} of memory; {remedy}")
     # What the cache holds may be just what this run needs.

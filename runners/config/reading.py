@@ -11,9 +11,13 @@ import yaml
 from pydantic import ValidationError
 
 from refpop.common.errors import InputError, suggest
+from refpop.runners.config.origin import ChangedTree, origin_of
 from refpop.runners.config.sections import Key, Section, Unquoted
+from refpop.runners.store.migrations import migrated_config
 
 C = TypeVar("C", bound=Section)
+# Changing one of these sets aside what the file says of the other.
+ALTERNATIVES = {"train.steps": "epochs", "train.epochs": "steps", "train.lr": "learning_rate"}
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2_000_000, 20, 200_000
 
 
@@ -69,7 +73,7 @@ def read_tree(path: str | Path) -> dict[str, Any]:
     tree = _parse(file.read_bytes(), str(file))
     if not isinstance(tree, dict):
         raise InputError(f"'{file}' should hold keys such as 'seed:', one to a line")
-    return tree
+    return migrated_config(tree, file)
 
 
 def load_config(
@@ -93,17 +97,22 @@ def with_values(tree: dict[str, Any], values: Mapping[str, Any]) -> dict[str, An
     for key, value in values.items():
         if key.count(".") > MAX_DEPTH:
             raise InputError(f"a key is nested deeper than the limit of {MAX_DEPTH} levels")
-        tree = _with_value(tree, key.split("."), value, key)
+        changed = _with_value(tree, key.split("."), value, key)
+        if value is not None and (other := ALTERNATIVES.get(key.lower())):
+            changed["train"].pop(other, None)
+        tree = ChangedTree(tree, changed, key)
     return tree
 
 
 def validate(kind: type[C], tree: dict[str, Any]) -> C:
     try:
-        return kind.model_validate(tree)
+        config = kind.model_validate(dict(tree))
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         raise InputError(f"{where}: {_explain(dict(fault))}" if where else _explain(dict(fault))) from None
+    config._origin = origin_of(tree)
+    return config
 
 
 def _explain(fault: dict[str, Any]) -> str:

@@ -13,7 +13,6 @@ _PAPER_AGENTS: dict[str, Any] = {
         "weight_decay": 0,
         "max_gradient_norm": None,
         "feature_noise": 0,
-        "rank_among": "game",
     },
 }
 _AGENT = {"components": None, "standardise": False}
@@ -41,7 +40,7 @@ def with_recipe(tree: dict[str, Any]) -> dict[str, Any]:
         return tree
     whole = recipe == "paper"
     sections = _PAPER_AGENTS | (_PAPER_VISION if whole else {})
-    if isinstance(train := tree.get("train"), dict) and "steps" in train:
+    if isinstance(train := tree.get("train"), dict) and train.get("steps") is not None:
         sections["train"] = sections["train"] | {"epochs": None}
     merged = {name: _beneath(defaults, tree.get(name)) for name, defaults in sections.items()}
     return tree | merged | {"agents": [_agent(entry, _ENCODERS if whole else {}) for entry in tree["agents"]]}

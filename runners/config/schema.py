@@ -37,7 +37,8 @@ from refpop.runners.config.sections import (
     switch,
 )
 
-MAX_AGENTS, MAX_STEPS = 1024, 10**9
+MAX_AGENTS, MAX_STEPS, MAX_DISTRACTORS = 1024, 10**9, 4095
+USUAL_DISTRACTORS = 5
 
 
 def _weights(value: str) -> str:
@@ -51,6 +52,15 @@ def _device(value: str) -> str:
     return value.lower()
 
 
+def _distractors(value: Any) -> Any:
+    if str(value).lower() == "batch":
+        return "batch"
+    if not (str(value).isdecimal() and 1 <= int(value) <= MAX_DISTRACTORS):
+        raise ValueError(f"should be batch, or a whole number from 1 to {MAX_DISTRACTORS}, not {value!r}")
+    return int(value)
+
+
+Sampling = Annotated[Literal["uniform", "same_class", "other_classes"], AnyCase]
 Limit = Annotated[Literal["colour_blind", "blurred", "colour_only", "shifted"], AnyCase]
 Role = Annotated[Literal["sender", "receiver"], AnyCase]
 
@@ -120,10 +130,10 @@ class AgentKeys(Section):
 
 
 class Game(Section):
-    distractors: Annotated[int, Field(ge=1, le=4095)] = 5
-    """Candidates besides the target. See also `train.rank_among`."""
-    sampling: Annotated[Literal["uniform", "same_class", "other_classes"], AnyCase] = "uniform"
-    """Where distractors come from: `uniform`, `same_class` or `other_classes`."""
+    distractors: Annotated[int | Literal["batch"], BeforeValidator(_distractors)] = "batch"
+    """What agents train on: a number of candidates besides the target, or all the `batch`'s other images."""
+    sampling: Sampling = "uniform"
+    """Where they come from: `uniform`, `same_class` or `other_classes`. By class there are 5 by default."""
     vocab_size: Annotated[int, Field(ge=2, le=10_000)] = 100
     """Symbols, end-of-message included."""
     max_length: Annotated[int, Field(ge=1, le=100)] = 10
@@ -137,8 +147,16 @@ class Game(Section):
     continuous: bool = False
     """Send `max_length` vectors of `vocab_size` real numbers: an upper reference. Learners play no part."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_by_class(cls, given: Any) -> Any:
+        by_class = isinstance(given, dict) and str(given.get("sampling", "uniform")).lower() != "uniform"
+        return {"distractors": USUAL_DISTRACTORS} | given if by_class else given
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        if self.distractors == "batch" and self.sampling != "uniform":
+            raise ValueError(f"a batch is drawn uniformly; give a number of distractors for {self.sampling}")
         if self.length_cost and not self.variable_length:
             raise ValueError("fixed-length messages cannot shorten by length_cost; set variable_length: true")
         if self.continuous and (self.noise or self.length_cost):
@@ -147,7 +165,7 @@ class Game(Section):
 
 
 class Train(Section):
-    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 800
+    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = 800
     """In a step, every pair of that round plays one batch."""
     epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
     """In place of `steps`: a pair plays this many games for each training view."""
@@ -163,8 +181,6 @@ class Train(Section):
     """AdamW's."""
     feature_noise: NonNegative = 0.4
     """Gaussian noise on features, whose own spread is 1. Without it, long runs memorise a small set."""
-    rank_among: Annotated[Literal["batch", "game"], AnyCase] = "batch"
-    """With uniform sampling, the loss ranks the target among the whole `batch` or its own `game`."""
     different_views: bool = False
     """Whether sender and receiver see different augmented views of an image."""
     log_every: Count = 10
@@ -172,14 +188,36 @@ class Train(Section):
     validate_every: Count = 100
     """Steps between validations, each of which also saves a checkpoint."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _steps_or_epochs(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if "rank_among" in given:
+            raise ValueError(
+                "rank_among is gone; remove it, and set game.distractors to a number to train on that many, "
+                "or to batch. evaluation.distractors sets the test"
+            )
+        if given.get("epochs") is None:
+            return {key: value for key, value in given.items() if (key, value) != ("steps", None)}
+        if given.get("steps") is not None:
+            raise ValueError("steps and epochs both say how long to train; keep one")
+        return given | {"steps": None}
+
 
 class Evaluation(Section):
+    distractors: Annotated[int, Field(ge=1, le=MAX_DISTRACTORS)] | None = None
+    """In validation and test games. By default `game.distractors` if that is a number, or else 5."""
+    sampling: Sampling | None = None
+    """Where those come from. By default `game.sampling`."""
     validation_games: Annotated[int, Field(ge=1, le=100_000)] = 2000
     """Fixed games that choose the checkpoint."""
     test_games: Annotated[int, Field(ge=1, le=100_000)] = 5000
     """Fixed games that are reported."""
     practice_games: Annotated[int, Field(ge=1, le=100)] = 10
     """Games that a sender with a `listener_model` plays with a partner before it is scored."""
+    practice_images: Annotated[Literal["train", "scored"], AnyCase] = "train"
+    """What it practises on: `train` images, or the very ones that it is then `scored` on."""
 
 
 class GenerationKeys(Section):
@@ -237,6 +275,15 @@ class Config(Setting):
     @cached_property
     def places(self) -> dict[str, int]:
         return {name: place for place, (name, _) in enumerate(self.population)}
+
+    @property
+    def test_distractors(self) -> int:
+        trained_on = self.game.distractors
+        return self.evaluation.distractors or (USUAL_DISTRACTORS if trained_on == "batch" else trained_on)
+
+    @property
+    def test_sampling(self) -> Sampling:
+        return self.evaluation.sampling or self.game.sampling
 
     @property
     def held_out(self) -> list[tuple[str, str]]:

@@ -10,11 +10,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     SerializeAsAny,
     model_validator,
 )
 
 from refpop.common.errors import suggest
+from refpop.runners.config.origin import Origin
 from refpop.runners.config.own_parts import import_path_of
 
 SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
@@ -61,6 +63,12 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+    _origin: Origin = PrivateAttr(Origin())
+
+    @property
+    def origin(self) -> Origin:
+        """Which keys the user gave, for a whole config that was read from a file or a dictionary."""
+        return self._origin
 
     @model_validator(mode="before")
     @classmethod

@@ -161,7 +161,7 @@ def _concepts(exemplars: Exemplars, album: Album) -> dict[str, Any]:
 def _games(corpora: list[tuple[str, Corpus]], recorder: Recorder, album: Album) -> list[dict[str, Any]]:
     """The reader knows no language, so each game shows other images that got the most similar messages."""
     rng, rows, games = np.random.default_rng(0), recorder.rows, []
-    shown = min(MOST_CANDIDATES, recorder.arena.config.game.distractors + 1, len(rows))
+    shown = min(MOST_CANDIDATES, recorder.arena.config.test_distractors + 1, len(rows))
     for number in range(GAMES if corpora else 0):
         sender, corpus = corpora[number * len(corpora) // GAMES]
         items, target = rng.permutation(len(rows))[:shown], int(rng.integers(shown))

@@ -10,19 +10,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from refpop.common.cache import hash_file
 from refpop.common.errors import InputError
-from refpop.runners.config.reading import differences, dump_config, load_config
-from refpop.runners.config.schema import Setting
+from refpop.common.versions import versions
+from refpop.runners.config.reading import differences, dump_config, load_config, validate, with_values
+from refpop.runners.config.schema import Config, Setting
+from refpop.runners.store.migrations import FORMAT, REDEFINED_SINCE_FORMAT_1, format_of
 
 if TYPE_CHECKING:
     from refpop.datasets.imageset import ImageSet
 
-FORMAT = 1
+S = TypeVar("S", bound=Setting)
 RUNS = Path("runs")
 # A run may move between machines. Whether the images are the same is checked by their content.
 FREE_TO_CHANGE = ("device", "data.path")
@@ -50,12 +52,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        raise InputError(f"'{path}' is missing or damaged; is this the folder of a run?") from None
-    if content.get("format") != FORMAT:
-        raise InputError(
-            f"'{path}' has format {content.get('format')}, not {FORMAT}; upgrade refpop to read it"
-        )
+        number = content["format"]
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"'{path}' is missing; is this the folder of a run?") from None
+    except (ValueError, TypeError, KeyError):
+        again = f", or delete it and make it again with --resume --out {path.parent}"
+        raise InputError(f"'{path}' is damaged; restore it{again * (path.name == 'results.json')}") from None
+    if number not in range(1, FORMAT + 1):
+        raise InputError(f"'{path}' has format {number}, not {FORMAT}; upgrade refpop to read it")
     return content
 
 
@@ -152,22 +156,38 @@ class RunFolder:
         if not target.exists() or hash_file(target) != hash_file(source):
             write_atomically(target, source.read_bytes())
 
-    def check(self, config: Setting, resume: bool) -> None:
-        """Refuse to write over anything but an earlier part of this same run."""
+    def check(self, config: S, resume: bool) -> S:
+        """Refuse to write over anything but an earlier part of this same run. Returns the config to go by."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out: '{self.path}' is a file; name a new folder")
         if resume and self.config.exists():
-            for key, old, new in differences(
-                load_config(type(config), self.config).model_dump(), config.model_dump()
-            ):
-                if key not in FREE_TO_CHANGE:
-                    old, new = reprlib.repr(old), reprlib.repr(new)
-                    raise InputError(
-                        f"--resume: {key} was {old} and is now {new}; restore it, or start a new run"
-                    )
-        elif any(not path.name.startswith(".") for path in self.path.glob("*")):
+            return self._continued(config)
+        # A run that was killed at its very start has only its manifest.
+        begun = resume and format_of(self.path) is not None
+        if any(not (begun and path == self.manifest) for path in self.path.glob("[!.]*")):
             hint = "add --resume to continue its run, or " if self.config.exists() else ""
             raise InputError(f"--out: '{self.path}' is not empty; {hint}name a new folder")
+        return config
+
+    def _continued(self, config: S) -> S:
+        if not self.manifest.exists():
+            raise InputError(f"--resume: '{self.path}' has no run.json, so it is not the folder of a run")
+        saved = load_config(type(config), self.config)
+        free: tuple[str, ...] = FREE_TO_CHANGE
+        if isinstance(config, Config) and isinstance(saved, Config) and format_of(self.path) == 1:
+            free += REDEFINED_SINCE_FORMAT_1 * (config.test_distractors == saved.test_distractors)
+        for key, old, new in differences(saved.model_dump(), config.model_dump()):
+            if key not in free:
+                old, new = reprlib.repr(old), reprlib.repr(new)
+                raise InputError(
+                    f"--resume: {key} was {old} and is now {new}; restore it, or start a new run"
+                )
+        moved = {"device": config.device, "data.path": config.data.path}
+        return (
+            validate(type(config), dict(with_values(saved.model_dump(), moved)))
+            if free != FREE_TO_CHANGE
+            else config
+        )
 
     @contextmanager
     def claim(self, config: Setting, resume: bool, images: "ImageSet") -> Iterator[None]:
@@ -175,9 +195,10 @@ class RunFolder:
         with hold(self.path):
             self.check(config, resume)
             self.check_images(images)
-            write_atomically(self.config, dump_config(config).encode())
             if not self.manifest.exists():
-                write_json(self.manifest, describe_images(images))
+                write_json(self.manifest, {"versions": versions(), **describe_images(images)})
+            if not self.results.exists():
+                write_atomically(self.config, dump_config(config).encode())
             yield
 
     def check_images(self, images: "ImageSet") -> None:

@@ -32,12 +32,16 @@ class Job:
     config: dict[str, Any]
     folder: RunFolder
     newcomers: tuple[NewcomerKeys, ...]
+    games: str = ""  # equal for jobs that are tested on the same games
 
     @property
     def finished(self) -> bool:
         return self.folder.results.exists() and all(
             (self.place_of(keys) / RESULTS).exists() for keys in self.newcomers
         )
+
+    def place_in(self, study: Path) -> str:
+        return self.folder.path.relative_to(study).as_posix()
 
     def place_of(self, keys: NewcomerKeys) -> Path:
         return keys.place_in(self.folder.path)
@@ -48,11 +52,13 @@ class Job:
         test, language = results["test"], results["language"]
         figures = {
             "test_accuracy": test["accuracy"],
+            "chance": results["chance"],
             "validation_accuracy": results["validation"]["accuracy"],
             "worst_pair_accuracy": min(pair["accuracy"] for pair in test["pairs"]),
             "trained_together_accuracy": test["trained_together_accuracy"],
             "never_met_accuracy": test["never_met_accuracy"],
             **{f"{name}_accuracy": accuracy for name, accuracy in test["controls"].items()},
+            "unconnected_pairs": len(test.get("unconnected_pairs", ())) or None,
             "best_step": results["best_step"],
             **dict(mean_scores(language)),
             **{f"{name}_baseline": value for name, value in mean_scores(language, "baseline")},
@@ -70,6 +76,7 @@ class Job:
             ):
                 figures[f"{prefix}_{keys.label}_accuracy"] = course["test_accuracy"]
                 figures[f"{prefix}_{keys.label}_steps"] = course["steps_to_threshold"]
+                figures[f"{prefix}_{keys.label}_reached"] = int(course["steps_to_threshold"] is not None)
         return {name: value for name, value in figures.items() if value is not None}
 
 

@@ -1,31 +1,36 @@
 """`refpop study`, from top to bottom: plan the runs, do those that are not done, and write the tables."""
 
+import itertools
+import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import psutil
-
-from refpop.common.cache import hash_of
+from refpop.common.cache import hash_file
 from refpop.common.cores import cores
 from refpop.common.errors import InputError, suggest
-from refpop.runners.config.checks import check_arena
-from refpop.runners.config.looking import make_images
-from refpop.runners.config.own_parts import code_digest
 from refpop.runners.report.curve_figures import Curve, learning_curves
 from refpop.runners.report.figures import save_for_print
 from refpop.runners.report.terminal import Terminal
-from refpop.runners.report.text import slug
-from refpop.runners.store.folder import RunFolder, hold, identity, read_curve, write_atomically, write_json
+from refpop.runners.store.folder import (
+    RunFolder,
+    hold,
+    read_curve,
+    read_json,
+    write_atomically,
+    write_json,
+)
 from refpop.runners.study.jobs import Job
-from refpop.runners.study.schema import Condition, Study
+from refpop.runners.study.planning import plan, rehearse
+from refpop.runners.study.schema import Condition, Study, load_study
 from refpop.runners.study.tables import Table, long_csv, tables
 from refpop.runners.study.workers import cluster_at, on_cluster, on_processes
-from refpop.runners.train import stand_in_arena
 
 MANIFEST = "study.json"
+RESULTS = ("results.csv", "results.md", "results.tex", "curves.pdf", "curves.png")
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,19 @@ def run_study(
         raise InputError(f"--out: '{out}' is in use for something else than a study; name a new folder")
     with ExitStack() as stack:
         client = cluster and stack.enter_context(cluster_at(cluster))
-        jobs = list(_plan(study, conditions, out, terminal))
+        jobs, data = plan(study, conditions, out, terminal)
+        _check_same_data(data, out)
         waiting = [job for job in jobs if not job.finished]
         terminal.say(f"{len(jobs)} runs in {out}, of which {len(jobs) - len(waiting)} are finished")
         # A cluster's workers have hardware of their own, so only they can say what fits.
-        room = _rehearse(waiting, conditions, terminal) if not client else 1
+        room = rehearse(waiting, conditions, terminal) if not client else 1
         stack.enter_context(hold(out))
-        _record(jobs, {}, out)
+        asked = {
+            "data": data,
+            "tables": study.model_dump(mode="json", include={"metrics", "control", "newcomers"}),
+        }
+        _set_aside(jobs, asked, out, terminal)
+        _record(jobs, asked, {}, out)
         outcomes = (
             on_cluster(waiting, client) if client else on_processes(waiting, workers or min(cores(), room))
         )
@@ -70,62 +81,55 @@ def run_study(
                     else f"{job.figures()['test_accuracy']:.3f}"
                 )
                 terminal.say(f"{job.condition}, seed {job.seed}: {ending}")
-        _record(jobs, failures, out)
-        return Outcome(_write_results(study, conditions, jobs, out, terminal), failures)
+        made = _write_results(study, conditions, jobs, out, terminal)
+        _record(jobs, asked, failures, out)
+        return Outcome(made, failures)
 
 
-def _plan(study: Study, conditions: Sequence[Condition], out: Path, terminal: Terminal) -> Iterator[Job]:
-    """A run's folder is named by all that it depends on, so a change runs it again and erases nothing."""
-    fingerprints: dict[object, str] = {}
-    for condition in conditions:
-        for seed in study.seeds:
-            config = condition.config(seed)
-            if (data := (config.data, seed)) not in fingerprints:
-                images = make_images(config, terminal.track)
-                if not fingerprints:
-                    terminal.name_left_out(images)
-                fingerprints[data] = identity(images)
-            settings = config.model_dump(mode="json", exclude={"device": True, "data": {"path"}})
-            key = hash_of(settings, fingerprints[data], [code_digest(part) for part in config.own_parts()])
-            folder = RunFolder(
-                out
-                / "runs"
-                / f"{slug(condition.name)}-{hash_of(condition.name)[:4]}"
-                / f"seed-{seed}-{key[:8]}",
-                out / "weights",
-            )
-            yield Job(condition.name, seed, config.model_dump(mode="json"), folder, study.newcomers)
+def check_study(path: Path, overrides: Sequence[str], values: Mapping[str, Any], terminal: Terminal) -> None:
+    """Raise whatever would stop any of a study's conditions."""
+    study, conditions = load_study(path, overrides, values)
+    jobs, _ = plan(study, conditions, RunFolder.fresh(path.stem).path.absolute(), terminal)
+    rehearse(jobs, conditions, terminal, strict=True)
+    terminal.say(f"{len(conditions)} conditions over {len(study.seeds)} seeds make {len(jobs)} runs")
 
 
-def _rehearse(waiting: Sequence[Job], conditions: Sequence[Condition], terminal: Terminal) -> int:
-    """Say at once which conditions will fail, and stop if all will. Returns how many runs fit in memory."""
-    first = {job.condition: job for job in reversed(waiting)}
-    memory, faults = 1.0, []
-    for condition in terminal.track(
-        [each for each in conditions if each.name in first], len(first), "Checking"
-    ):
-        job = first[condition.name]
-        config = condition.config(job.seed)
-        try:
-            memory = max(
-                memory, check_arena(stand_in_arena(config, make_images(config)), job.folder.path).memory
-            )
-        except InputError as error:
-            faults.append(f"condition '{condition.name}': {error}")
-    if len(faults) == len(conditions):
-        raise InputError(faults[0])
-    for fault in faults:
-        terminal.say(f"This will fail, while the others go on: {fault}")
-    return max(1, int(psutil.virtual_memory().total / (2 * memory)))
+def _earlier(out: Path) -> dict[str, Any]:
+    return read_json(out / MANIFEST) if (out / MANIFEST).exists() else {}
 
 
-def _record(jobs: Sequence[Job], failures: dict[tuple[str, int], str], out: Path) -> None:
+def _check_same_data(data: Sequence[str], out: Path) -> None:
+    if (before := _earlier(out).get("data")) and not set(before) & set(data):
+        raise InputError(f"--out: '{out}' holds this study on other data; name a new folder for these")
+
+
+def _set_aside(jobs: Sequence[Job], asked: dict[str, Any], out: Path, terminal: Terminal) -> None:
+    """Tables of other runs, and any that the user has edited, move to a folder of their own."""
+    before, present = _earlier(out), [out / name for name in RESULTS if (out / name).is_file()]
+    same_runs = [run["folder"] for run in before.get("runs", ())] == [job.place_in(out) for job in jobs]
+    unedited = {file.name: hash_file(file) for file in present}.items() <= before.get("files", {}).items()
+    if not present or (same_runs and unedited and before["tables"] == asked["tables"]):
+        return
+    aside = next(
+        path for number in itertools.count(1) if not (path := out / "earlier" / str(number)).exists()
+    )
+    aside.mkdir(parents=True)
+    shutil.copy(out / MANIFEST, aside)
+    for file in present:
+        file.rename(aside / file.name)
+    terminal.say(f"The earlier tables and curves are now in {aside}")
+
+
+def _record(
+    jobs: Sequence[Job], asked: dict[str, Any], failures: dict[tuple[str, int], str], out: Path
+) -> None:
     runs = [
-        {"condition": job.condition, "seed": job.seed, "folder": job.folder.path.relative_to(out).as_posix()}
+        {"condition": job.condition, "seed": job.seed, "folder": job.place_in(out)}
         | {"failure": failures.get((job.condition, job.seed))}
         for job in jobs
     ]
-    write_json(out / MANIFEST, {"runs": runs})
+    files = {name: hash_file(out / name) for name in RESULTS if (out / name).is_file()}
+    write_json(out / MANIFEST, {"runs": runs, **asked, "files": files})
 
 
 def _write_results(
@@ -142,7 +146,8 @@ def _write_results(
     known = {metric for seeds in figures.values() for metrics in seeds.values() for metric in metrics}
     for metric in set(study.metrics) - known if known else ():
         terminal.say(f"metrics: no run has '{metric}'; {suggest(metric, known)}")
-    made = tables(figures, study.metrics, len(study.seeds), study.control)
+    games = {name: tuple(job.games for job in jobs if job.condition == name) for name in figures}
+    made = tables(figures, study.metrics, len(study.seeds), study.control, games)
     write_atomically(out / "results.csv", long_csv(figures))
     write_atomically(out / "results.md", "\n".join(table.as_markdown() for table in made).encode())
     latex = "% Needs \\usepackage{booktabs}.\n" + "\n".join(table.as_latex() for table in made)

@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,11 +13,13 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from refpop.common.errors import InputError, suggest
 from refpop.runners.config.newcomer_schema import NewcomerKeys, newcomer_config
+from refpop.runners.config.origin import leaves
 from refpop.runners.config.reading import find_config, read_tree, validate, with_overrides, with_values
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import Name, OneOrMore, Section
 
 MAX_RUNS = 10_000
+BY_DIFFICULTY = ("other_classes", "uniform", "same_class")
 
 
 def _seeds(given: Any) -> Any:
@@ -62,6 +64,7 @@ class Study(Section):
 class Condition:
     parts: tuple[str, ...]  # one for the listed condition, and one for each axis of the grid
     tree: dict[str, Any]
+    varied: tuple[str, ...] = ()  # the keys that it changes, as typed
 
     @property
     def name(self) -> str:
@@ -69,7 +72,7 @@ class Condition:
 
     def config(self, seed: int) -> Config:
         try:
-            return validate(Config, self.tree | {"seed": seed})
+            return validate(Config, with_values(self.tree, {"seed": seed}))
         except InputError as error:
             raise InputError(f"condition '{self.name}': {error}") from None
 
@@ -80,6 +83,8 @@ def load_study(
     """An override changes the study if its key is one of the study's, and otherwise every condition."""
     own = [text for text in overrides if text.partition("=")[0].strip().lower() in Study.model_fields]
     study = validate(Study, with_overrides(read_tree(path), own))
+    if any(text.partition("=")[0].strip().lower() == "seed" for text in overrides):
+        raise InputError("seed: a study gives each run its seed; set seeds instead")
     base = study.base
     if isinstance(base, str):
         beside = find_config(Path(path).expanduser()).parent / base
@@ -100,10 +105,38 @@ def load_study(
             if "seed" in changes:
                 raise InputError("a condition cannot set the seed; list it under seeds")
             tree = _changed(tree, changes)
+        varied, before = tuple(getattr(tree, "changes", ())), tree
         tree = with_values(with_overrides(tree, [text for text in overrides if text not in own]), given)
-        conditions.append(Condition(tuple(name for name, _ in choices), tree))
+        conditions.append(Condition(tuple(name for name, _ in choices), tree, varied))
+        _check_not_overridden(before, tree)
     _check(study, conditions)
-    return study, conditions
+    return study, _on_the_same_games(conditions, study.seeds[0])
+
+
+def _check_not_overridden(before: dict[str, Any], after: dict[str, Any]) -> None:
+    varied, now = getattr(before, "changes", {}), dict(leaves(after))
+    was = dict(leaves(before))
+    for key, paths in varied.items():
+        if any(str(now.get(path)) != str(was.get(path)) for path in paths):
+            raise InputError(f"{key}: the study varies this, and the command sets it for all; leave one out")
+
+
+def _on_the_same_games(conditions: Sequence[Condition], seed: int) -> list[Condition]:
+    """Where `evaluation` does not name the games, every condition is tested on the hardest of them."""
+    configs = [condition.config(seed) for condition in conditions]
+    hardest = {
+        "distractors": max(config.test_distractors for config in configs),
+        "sampling": max((config.test_sampling for config in configs), key=BY_DIFFICULTY.index),
+    }
+    made = []
+    for condition, config in zip(conditions, configs, strict=True):
+        changes = {
+            f"evaluation.{key}": value
+            for key, value in hardest.items()
+            if getattr(config.evaluation, key) is None and getattr(config, f"test_{key}") != value
+        }
+        made.append(replace(condition, tree=with_values(condition.tree, changes)))
+    return made
 
 
 def _changed(tree: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from refpop.datasets.sight import limit_sight
 from refpop.populations.evaluation import all_pairs
 
 SMALL = {"hidden": 32, "embedding": 8}
-GAME = {"vocab_size": 4, "max_length": 1, "variable_length": False, "distractors": 3}
+GAME = {"vocab_size": 4, "max_length": 1, "variable_length": False}
 TRAIN = {"steps": 700, "batch_size": 64}
 
 
@@ -29,7 +29,10 @@ def one_factor_each(listener_model, learner):
         "listener_model": listener_model,
     }
     arena, agents = toy_population(
-        [speaker, {"name": "r", "count": 3, "roles": "receiver", "receiver": SMALL}], game=GAME, train=TRAIN
+        [speaker, {"name": "r", "count": 3, "roles": "receiver", "receiver": SMALL}],
+        game=GAME,
+        train=TRAIN,
+        evaluation={"distractors": 3},
     )
     factors = torch.eye(4)[torch.randint(4, (3, 360), generator=torch.Generator().manual_seed(0))] - 0.25
     for agent, seen in zip(agents, [torch.cat(list(factors), 1), *factors], strict=True):

@@ -51,7 +51,7 @@ def test_the_recipe_has_the_papers_settings_and_yields_to_the_config(tmp_path):
     config = validate(Config, {"recipe": "Paper", "agents": agents})
     a, b = config.agents
     assert (config.game.vocab_size, config.data.views, config.vision.train) == (101, 30, "whole")
-    assert (config.train.epochs, config.train.learning_rate, config.train.rank_among) == (30, 1e-3, "game")
+    assert (config.train.epochs, config.train.learning_rate, config.game.distractors) == (30, 1e-3, 5)
     assert (a.sender.hidden, a.sender.published, a.encoder.epochs, a.components) == (256, True, 20, None)
     assert (b.receiver.hidden, b.receiver.published, b.encoder.learning_rate) == (9, True, 1e-2)
     (tmp_path / "c.yaml").write_text(dump_config(config))

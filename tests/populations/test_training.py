@@ -50,7 +50,7 @@ def test_every_combination_learns(sender, receiver, learner, variable):
     [
         ({"max_length": 1}, {}, 0.5),
         ({"sampling": "other_classes"}, {}, 0.8),
-        ({}, {"rank_among": "game"}, 0.65),
+        ({"distractors": 5}, {}, 0.65),
     ],
 )
 def test_other_games_are_learned(game, train, floor):

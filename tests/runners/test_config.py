@@ -49,7 +49,7 @@ PAIR = "agents: [{name: a, count: 2}]\n"
         (PAIR + "vision: {backbone: resnet5}", [], "did you mean 'resnet50'?"),
         (PAIR + "vision: {backbone: resnet18, weights: lost.pt}", [], "vision.weights: no file"),
         (PAIR + "vision: {backbone: resnet18, weights: c.yaml}", [], "does not hold weights for 'resnet18'"),
-        (PAIR + "game: {distractors: 500}", [], "the 480 images of the val split offer 479"),
+        (PAIR + "evaluation: {distractors: 500}", [], "the 480 images of the val split offer 479"),
         ("agents: [{}, {encoder: {type: protopnet, concepts: 7}}]", [], "use 30 or more, not 7"),
         ("agents: [{}, {encoder: {type: concept_whitening, concepts: 31}}]", [], "use 30 or fewer, not 31"),
     ],

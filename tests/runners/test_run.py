@@ -45,7 +45,7 @@ def curve(folder, tag):
 def test_the_mixed_population_learns_to_talk(mixed_run):
     results = results_of(mixed_run)
     test = results["test"]
-    assert (results["format"], results["chance"], results["skipped_files"]) == (1, 1 / 6, [])
+    assert (results["format"], results["chance"], results["skipped_files"]) == (2, 1 / 6, [])
     assert test["accuracy"] > 0.75
     assert test["controls"]["shuffled_messages"] == pytest.approx(1 / 6, abs=0.03)
     assert len(test["pairs"]) == 12

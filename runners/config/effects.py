@@ -1,0 +1,158 @@
+"""Keys that can have no effect in a run. Changing one is an error, and a file that gives one is told so."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from refpop.common.errors import InputError
+from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.origin import KeyPath
+from refpop.runners.config.schema import AgentKeys, Config, Setting, VisionKeys
+from refpop.runners.config.sections import OwnPart
+
+if TYPE_CHECKING:
+    from refpop.datasets.imageset import ImageSet
+
+Idle = Mapping[KeyPath, str]  # a key, or a section of them, with why it has no effect
+Reasons = Iterator[tuple[str, str]]  # dotted keys, apart by spaces, with why
+FEATURES = "the data are precomputed features, which stand in for the images and every encoder"
+
+
+def idle_keys(config: Setting, images: "ImageSet", steps: int = 0) -> Idle:
+    reasons = list(_of_data(images))
+    if isinstance(config, ListenersConfig):
+        reasons += _of_listeners(config)
+    if isinstance(config, Config):
+        reasons += _of_population(config, steps)
+        for number, agent in enumerate(config.agents):
+            for keys, why in _of_agent(agent, config, images, steps):
+                reasons += [(f"agents.{number}.{key}", why) for key in keys.split()]
+    return {
+        tuple(int(part) if part.isdecimal() else part for part in key.split(".")): why
+        for keys, why in reversed(reasons)
+        for key in keys.split()
+    }
+
+
+def why_idle(path: KeyPath, idle: Idle) -> str | None:
+    return next((idle[path[:end]] for end in range(1, len(path) + 1) if path[:end] in idle), None)
+
+
+def idle_changes(config: Setting, idle: Idle) -> dict[str, str]:
+    """Each `--set` that changed a key in vain, with the error. A key of several agents need matter to one."""
+    faults = {}
+    for typed, paths in config.origin.changes.items():
+        # Whole agents are written like a file, and like a file may give keys that only other data need.
+        if typed.lower().startswith("agents") and typed.count(".") < 2:
+            continue
+        for name, reasons in _by_name(paths, idle).items():
+            if all(reasons):
+                key = typed if name.count(".") <= typed.count(".") + 1 else name
+                faults[typed] = f"{key}: this can have no effect, because {reasons[0]}; leave it out"
+    return faults
+
+
+def check_effects(config: Setting, idle: Idle) -> list[str]:
+    """Refuses a change that has no effect. Returns lines that name such keys of the file."""
+    for fault in idle_changes(config, idle).values():
+        raise InputError(fault)
+    return idle_notices(config, idle)
+
+
+def idle_notices(config: Setting, idle: Idle) -> list[str]:
+    names = defaultdict(list)
+    changed = set().union(*config.origin.changes.values())
+    for path in sorted(config.origin.given, key=str):
+        shared = path in changed and not all(_by_name(frozenset(changed), idle)[_name(path)])
+        if not shared and (why := why_idle(path, idle)):
+            agent = (
+                config.agents[int(path[1])] if isinstance(config, Config) and path[0] == "agents" else None
+            )
+            names[why].append(_name(path, agent.name or str(path[1]) if agent else ""))
+    return [f"No effect here: {', '.join(keys)}, because {why}" for why, keys in names.items()]
+
+
+def _name(path: KeyPath, agent: str = "*") -> str:
+    return ".".join(agent if isinstance(part, int) else part for part in path).removesuffix(".type")
+
+
+def _by_name(paths: frozenset[KeyPath], idle: Idle) -> dict[str, list[str | None]]:
+    reasons = defaultdict(list)
+    for path in sorted(paths, key=str):
+        reasons[_name(path)].append(why_idle(path, idle))
+    return reasons
+
+
+def _of_data(images: "ImageSet") -> Reasons:
+    if images.arrays:
+        yield "vision data.views data.decoder", FEATURES
+    if images.drawn:
+        yield "data.decoder", "the scenes are drawn, not decoded"
+    if images.labelled:
+        yield "data.clusters", "the data have classes of their own"
+    else:
+        yield "data.max_classes", "the data have no classes"
+
+
+def _of_population(config: Config, steps: int) -> Reasons:
+    agents, generations = config.agents, config.generations
+    yield (
+        ("train.steps", "train.epochs is set")
+        if config.train.epochs
+        else ("train.epochs", "train.steps is set")
+    )
+    for key in VisionKeys.model_fields:
+        if all(getattr(agent.vision, key) is not None for agent in agents):
+            yield f"vision.{key}", "every agent has its own"
+    if all(agent.learning_rate for agent in agents):
+        yield "train.learning_rate", "every agent has its own"
+    if not any(agent.listener_model is True for agent in agents):
+        yield "evaluation.practice_games evaluation.practice_images", "no sender has listener_model: true"
+    if config.game.continuous:
+        yield "game.variable_length metrics", "a continuous channel has no symbols"
+    if config.game.noise and config.game.vocab_size - config.game.variable_length < 2:
+        yield "game.noise", "there is one word, so no other can take its place"
+    renewing = generations.every is not None and generations.every < steps
+    if not renewing:
+        why = f"the run has only {steps} steps" if generations.every else "generations.every is not set"
+        yield "generations.every generations.at_once generations.among generations.imitate", why
+    if not (renewing and generations.imitate) and not any(agent.imitates for agent in agents):
+        yield "generations.imitation_steps", "no sender imitates"
+    if len(config.population) == 2 and not isinstance(config.pairing, OwnPart):
+        chosen = "" if config.pairing.options.get("pairs") else "pairing.type "
+        yield f"{chosen}pairing.neighbours pairing.rewiring", "two agents can only meet each other"
+
+
+def _of_agent(agent: AgentKeys, config: Config, images: "ImageSet", steps: int) -> Reasons:
+    if images.arrays:
+        yield "vision" if agent.encoder.type == "precomputed" else "vision encoder", FEATURES
+    if agent.encoder.type == "protopnet" and agent.encoder.options["published"]:
+        yield "encoder.start", "the published ProtoPNet always starts at random"
+    if "sender" not in agent.roles:
+        yield "sender learner", "that agent has no sender"
+    if "receiver" not in agent.roles:
+        yield "receiver", "that agent has no receiver"
+    if config.game.continuous:
+        yield "learner", "nothing is sampled on a continuous channel"
+    if agent.sender.type == "one_symbol" and not agent.listener_model:
+        alone = "" if "receiver" in agent.roles else " components learning_rate update_probability"
+        yield f"learner{alone}", "a one_symbol sender only names a concept, and has nothing to learn"
+    if not agent.update_probability and not isinstance(agent.learner, OwnPart):
+        imitating = agent.imitates or config.generations.imitate
+        yield "learner" if imitating else "learner learning_rate", "that agent's update_probability is 0"
+    if agent.leaves and agent.leaves >= steps:
+        yield "leaves", f"the run has only {steps} steps"
+
+
+def _of_listeners(config: ListenersConfig) -> Reasons:
+    policies = set(config.policies)
+    embedding = policies & {"epsilon_greedy", "active", "random_sampling"}
+    yield "data.clusters", "the attribute game finds no clusters of images"
+    if config.listeners.by == "type":
+        yield "listeners.clusters listeners.hard_share", "there is a cluster for each type of attribute"
+    if not embedding and "no_embedding" not in policies:
+        yield "speaker", "none of the policies learns"
+    if not embedding:
+        yield "speaker.hidden evaluation.cluster_episodes", "none of the policies has an embedding"
+    if not policies & {"epsilon_greedy", "no_embedding"}:
+        yield "speaker.epsilon", "none of the policies is epsilon-greedy"

@@ -1,0 +1,134 @@
+"""A study's runs, and whatever can be known to be wrong with them before any starts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from refpop.common.cache import hash_file, hash_of
+from refpop.common.cores import memory_limit
+from refpop.common.errors import InputError
+from refpop.common.versions import code_key
+from refpop.datasets.imageset import ImageSet
+from refpop.runners.config.checks import check_arena
+from refpop.runners.config.effects import idle_changes, idle_keys, idle_notices
+from refpop.runners.config.looking import make_images
+from refpop.runners.config.origin import leaves
+from refpop.runners.config.own_parts import code_digest
+from refpop.runners.config.schema import Config
+from refpop.runners.report.terminal import Terminal
+from refpop.runners.report.text import slug
+from refpop.runners.store.folder import RunFolder, identity
+from refpop.runners.study.jobs import Job
+from refpop.runners.study.schema import Condition, Study
+from refpop.runners.train import stand_in_arena
+
+
+def plan(
+    study: Study, conditions: Sequence[Condition], out: Path, terminal: Terminal
+) -> tuple[list[Job], list[str]]:
+    """The jobs, and the paths and fingerprints of their data.
+
+    A run's folder is named by all that it depends on, so a change runs it again and erases nothing.
+    """
+    jobs, data, told = {}, set(), set()
+    for seed in study.seeds:
+        loaded: dict[object, ImageSet] = {}
+        configs = [condition.config(seed) for condition in conditions]
+        for condition, config in zip(conditions, configs, strict=True):
+            if config.data not in loaded:
+                loaded[config.data] = make_images(config, terminal.track)
+            images = loaded[config.data]
+            if config.data not in told:
+                told.add(config.data)
+                terminal.name_left_out(images)
+            data |= {identity(images), config.data.path or "the drawn scenes"}
+            settings = config.model_dump(mode="json", exclude={"device": True, "data": {"path"}})
+            key = hash_of(settings, identity(images), _code_and_weights(config))
+            name = f"{slug(condition.name)}-{hash_of(condition.name)[:4]}"
+            folder = RunFolder(out / "runs" / name / f"seed-{seed}-{key[:8]}", out / "weights")
+            dumped = config.model_dump(mode="json")
+            jobs[condition.name, seed] = Job(
+                condition.name, seed, dumped, folder, study.newcomers, _games(config, images)
+            )
+        if seed == study.seeds[0]:
+            _check_effects(conditions, configs, [loaded[config.data] for config in configs], terminal)
+    return [jobs[condition.name, seed] for condition in conditions for seed in study.seeds], sorted(data)
+
+
+def _code_and_weights(config: Config) -> object:
+    named = {config.vision_with(agent.vision)["weights"] for agent in config.agents}
+    files = sorted(
+        hash_file(Path(name)) for name in named if Path(name).is_absolute() and Path(name).is_file()
+    )
+    return code_key(), [code_digest(part) for part in config.own_parts()], files
+
+
+def _games(config: Config, images: ImageSet) -> str:
+    test = images.splits["test"]
+    classes = None
+    if config.test_sampling != "uniform":
+        found_by = config.data.clusters, [config.vision_with(agent.vision) for agent in config.agents]
+        classes = images.labels[test].tolist() if images.labelled else found_by
+    shown = [images.pictures[image].digest for image in test]
+    return hash_of(shown, classes, config.test_distractors, config.test_sampling)
+
+
+def _check_effects(
+    conditions: Sequence[Condition], configs: Sequence[Config], images: Sequence[ImageSet], terminal: Terminal
+) -> None:
+    """A key that a condition sets must matter in it. One that the command sets must matter in some."""
+    faults, notices, seen = [], [], {}
+    for condition, config, its_images in zip(conditions, configs, images, strict=True):
+        try:
+            idle = idle_keys(config, its_images, stand_in_arena(config, its_images).schedule.steps)
+        except InputError:  # the rehearsal reports it, and lets the other conditions go on
+            continue
+        faults.append(idle_changes(config, idle))
+        notices.append(idle_notices(config, idle))
+        for key in condition.varied:
+            if key in faults[-1] and not _has_defaults(config, key):
+                raise InputError(f"condition '{condition.name}': {faults[-1][key]}")
+        reading = {"path", "max_classes", "split"}
+        same = config.model_dump_json(exclude={"data": reading}), identity(its_images)
+        other, its = seen.setdefault(same, (condition, config))
+        for key in (key for key in reading if getattr(config.data, key) != getattr(its.data, key)):
+            raise InputError(
+                f"data.{key}: this can have no effect, because the conditions '{other.name}' and "
+                f"'{condition.name}' get the very same images and splits; leave one out"
+            )
+    varied = {key for condition in conditions for key in condition.varied}
+    for key, fault in faults[0].items() if faults else ():
+        if key not in varied and all(key in others for others in faults):
+            raise InputError(fault)
+    for line in notices[0] if notices else ():
+        if all(line in others for others in notices):
+            terminal.say(line)
+
+
+def _has_defaults(config: Config, key: str) -> bool:
+    """A control may spell out that a feature is off."""
+    unusual = dict(leaves(config.model_dump(exclude_defaults=True)))
+    return not config.origin.changes[key] & unusual.keys()
+
+
+def rehearse(
+    jobs: Sequence[Job], conditions: Sequence[Condition], terminal: Terminal, strict: bool = False
+) -> int:
+    """Say at once which conditions will fail, and stop if all will. Returns how many runs fit in memory."""
+    first = {job.condition: job for job in reversed(jobs)}
+    memory, faults = 1.0, []
+    for condition in terminal.track(
+        [each for each in conditions if each.name in first], len(first), "Checking"
+    ):
+        job = first[condition.name]
+        config = condition.config(job.seed)
+        try:
+            memory = max(
+                memory, check_arena(stand_in_arena(config, make_images(config)), job.folder.path).memory
+            )
+        except InputError as error:
+            faults.append(f"condition '{condition.name}': {error}")
+    if faults and (strict or len(faults) == len(conditions)):
+        raise InputError(faults[0])
+    for fault in faults:
+        terminal.say(f"This will fail, while the others go on: {fault}")
+    return max(1, int(memory_limit() / (2 * memory)))
