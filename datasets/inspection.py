@@ -14,7 +14,8 @@ from refpop.common.cores import cores
 from refpop.common.errors import InputError
 from refpop.common.progress import Track, silent
 from refpop.datasets.copies.format_1 import near_copies_in_format_1
-from refpop.datasets.copies.search import File, find_sources, fineness
+from refpop.datasets.copies.likeness import File
+from refpop.datasets.copies.search import find_sources, fineness
 from refpop.datasets.decoding import Finding, Photograph, inspect, readable_formats
 from refpop.datasets.imageset import SPLITS, Picture
 from refpop.datasets.layouts import Entry

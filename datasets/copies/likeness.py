@@ -3,13 +3,15 @@
 import io
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from refpop.datasets.decoding import DEEP, LOSSLESS
+from refpop.datasets.decoding import DEEP, LOSSLESS, Finding, decode
 
+File = tuple[Path, Finding]
 Floats = NDArray[np.float32]
 Pixels = NDArray[np.uint8]
 Region = tuple[int, int, int, int]  # left, top, right, bottom
@@ -21,24 +23,23 @@ UNIT = 2 * BLOCK  # JPEG's grid, on which regions start
 GLANCE = 2 * UNIT
 STRIP = 32 * BLOCK
 # Beyond what compression does to it, a block may differ by so many levels of 255 and a share of its contrast.
-TIMES_COMPRESSION, LEVELS, SHARE_AT_ONE_SIZE, SHARE_RESIZED = 1.1, 1.2, 0.08, 0.15
-# An unknown filter or an earlier compression leaves a faint misfit all over, and more in the worst block.
-FAINT, TIMES_TYPICAL, MOST_MISFIT = 1.15, 3, 3.0
+TIMES_COMPRESSION, LEVELS, SHARE_AT_ONE_SIZE, SHARE_RESIZED = 1.1, 1.2, 0.08, 0.12
+# An unknown filter or an earlier compression leaves a faint grain all over, and more in the worst block.
+FAINT, TIMES_GRAIN, MOST_MISFIT = 1.15, 3, 3.0
 STAND_IN_QUALITY = 50  # of the JPEG that stands for another lossy format
 YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)
 
 
-def is_made_from(
-    copy: Image.Image, source: Image.Image, coding: str, suspect: tuple[float, float], strict: bool
-) -> bool:
+def is_made_from(copy: File, source: File, suspect: tuple[float, float], strict: bool) -> bool:
     """Make the copy again from the source, in each usual way, and compare block by block.
 
-    `coding` is the copy's. `suspect`, in shares of the width and the height, is where to look first.
-    If `strict`, no misfit is put down to an unknown history.
+    `suspect`, in shares of the width and the height, is where to look first. If `strict`, no misfit is put
+    down to an unknown history.
     """
-    share = SHARE_AT_ONE_SIZE if copy.size == source.size else SHARE_RESIZED
-    width, height = size = min(copy.width, source.width), min(copy.height, source.height)
-    seen = np.asarray(copy.resize(size, Filter.BICUBIC))
+    (path, ours), (_, theirs) = copy, source
+    coding, share = ours.coding, SHARE_AT_ONE_SIZE if ours.size == theirs.size else SHARE_RESIZED
+    width, height = size = min(ours.size[0], theirs.size[0]), min(ours.size[1], theirs.size[1])
+    seen = np.asarray(decode(path).resize(size, Filter.BICUBIC))
     ways, bar = list(_ways_to_shrink(source, size)), MOST_MISFIT
     x, y = suspect[0] * width, suspect[1] * height
     while ways:
@@ -49,20 +50,16 @@ def is_made_from(
                 [np.asarray(shrink((left, top, left + GLANCE, top + GLANCE))) for shrink in ways]
             )
             glanced = np.tile(seen[top : top + GLANCE, left : left + GLANCE], (len(ways), 1, 1))
-            worst = _misfits(glanced, made, coding, share).reshape(len(ways), -1).max(1)
+            worst = _misfits(glanced, made, coding, share)[0].reshape(len(ways), -1).max(1)
             if not (ways := [ways[way] for way in worst.argsort(kind="stable") if worst[way] <= bar]):
                 break
-        misfits = _misfits(seen, np.asarray(ways.pop(0)((0, 0, *size))), coding, share)
-        typical = float(np.quantile(misfits, 0.75))
-        allowed = 1 if strict or typical > FAINT else min(1 + TIMES_TYPICAL * typical, MOST_MISFIT)
-        if misfits.max() <= allowed:
+        misfits, grains = _misfits(seen, np.asarray(ways.pop(0)((0, 0, *size))), coding, share)
+        typical, grain = np.quantile([misfits, grains], 0.75, axis=(1, 2))
+        leeway = 0 if strict else TIMES_GRAIN * grain
+        if misfits.max() <= (min(1 + leeway, MOST_MISFIT) if typical <= FAINT else 1):
             return True
         row, column = divmod(int(misfits.argmax()), misfits.shape[1])
-        x, y, bar = (
-            (column + 0.5) * BLOCK,
-            (row + 0.5) * BLOCK,
-            min(1.5 + TIMES_TYPICAL * typical, MOST_MISFIT),
-        )
+        x, y, bar = (column + 0.5) * BLOCK, (row + 0.5) * BLOCK, min(1.5 + leeway, MOST_MISFIT)
     return False
 
 
@@ -70,7 +67,9 @@ def _glance_start(middle: float, side: int) -> int:
     return UNIT * min(max(round(middle / UNIT) - 1, 0), (side - GLANCE) // UNIT)
 
 
-def _ways_to_shrink(image: Image.Image, size: tuple[int, int]) -> Iterator[Shrink]:
+def _ways_to_shrink(source: File, size: tuple[int, int]) -> Iterator[Shrink]:
+    path, found = source
+    image = decode(path)
     if image.size == size:
         yield image.crop
         return
@@ -82,37 +81,52 @@ def _ways_to_shrink(image: Image.Image, size: tuple[int, int]) -> Iterator[Shrin
         box = left * x, top * y, min(right * x, reduced.width), min(bottom * y, reduced.height)
         return reduced.resize((right - left, bottom - top), how, box)
 
+    def every_filter(reduced: Image.Image, factor: int) -> Iterator[Shrink]:
+        for how in (Filter.BICUBIC, Filter.LANCZOS, Filter.BILINEAR, Filter.HAMMING, Filter.BOX):
+            yield partial(filtered, how, reduced, factor)
+        # Whole, since a region's rounding could pick other pixels.
+        yield filtered(Filter.NEAREST, reduced, factor, (0, 0, *size)).crop
+
     def unsmoothed(region: Region) -> Image.Image:
         """As OpenCV does by default."""
         left, top, right, bottom = region
         box = left * across, top * down, right * across, bottom * down
         return image.transform((right - left, bottom - top), Image.Transform.EXTENT, box, Filter.BILINEAR)
 
-    # Thumbnails are often reduced by a whole factor first.
-    most = int(max(across, down) / 2 + 0.05) or 1
-    for factor in sorted(each for each in {1, 2, 4, 8, most} if each <= most):
-        reduced = image.reduce(factor) if factor > 1 else image
-        for how in (Filter.BICUBIC, Filter.LANCZOS, Filter.BILINEAR, Filter.HAMMING, Filter.BOX):
-            yield partial(filtered, how, reduced, factor)
-        # Whole, since a region's rounding could pick other pixels.
-        yield filtered(Filter.NEAREST, reduced, factor, (0, 0, *size)).crop
+    # Thumbnails are often reduced by a whole factor first: by the JPEG decoder, then by averaging.
+    starts = [(1, image)]
+    for at_least in {2 * max(size), 2 * min(size)}:
+        if found.coding.startswith("JPEG") and 2 * at_least <= min(image.size):
+            draft = decode(path, at_least=at_least)
+            starts.append((round(image.width / draft.width), draft))
+    for factor, start in sorted(dict(starts).items()):
+        yield from every_filter(start, factor)
+        if (more := int(min(across, down) / factor / 2 + 0.02)) > 1:
+            yield from every_filter(start.reduce(more), factor * more)
     yield unsmoothed
 
 
 def _misfits(seen: Pixels, made: Pixels, coding: str, share: float) -> Floats:
-    """[rows, columns]: each block's unexplained difference, over what is allowed."""
+    """[2, rows, columns]: each block's unexplained difference over what is allowed, and the grain in it."""
     compressed, strips = _compressed(made, coding), []
     for top in range(0, len(seen), STRIP):
         ours, theirs, lossy = _blocks(
             np.stack([each[top : top + STRIP] for each in (seen, made, compressed)])
         )
-        difference, loss, variance = (
-            np.einsum("...i,...i", each, each) / BLOCK**2
-            for each in (ours - theirs, lossy - theirs, theirs - theirs.mean(-1, keepdims=True))
-        )
-        unexplained = np.sqrt(np.maximum(difference - TIMES_COMPRESSION**2 * loss, 0))
-        strips.append((unexplained / (LEVELS + share * np.sqrt(variance))).max(0))
-    return np.concatenate(strips)
+        difference, loss = ours - theirs, TIMES_COMPRESSION**2 * _power(lossy - theirs)
+        # An even offset is no grain, and a stand-in's loss is only a guess.
+        grain = _power(_centred(difference)) - coding.startswith("JPEG") * loss
+        unexplained = np.sqrt(np.maximum([_power(difference) - loss, grain], 0))
+        strips.append((unexplained / (LEVELS + share * np.sqrt(_power(_centred(theirs))))).max(1))
+    return np.concatenate(strips, 1)
+
+
+def _power(blocks: Floats) -> Floats:
+    return np.asarray(np.einsum("...i,...i", blocks, blocks) / BLOCK**2)
+
+
+def _centred(blocks: Floats) -> Floats:
+    return np.asarray(blocks - blocks.mean(-1, keepdims=True))
 
 
 def _compressed(pixels: Pixels, coding: str) -> Pixels:

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from refpop.common.cores import cores
 from refpop.common.progress import Track
-from refpop.datasets.copies.likeness import is_made_from
+from refpop.datasets.copies.likeness import File, is_made_from
 from refpop.datasets.copies.neighbours import Allowed, Indices, nearest
-from refpop.datasets.decoding import SKETCH, Finding, decode
-
-File = tuple[Path, Finding]
+from refpop.datasets.decoding import SKETCH, Finding
 
 CANDIDATES = 3
 # Between sketches, in levels of 255: over the whole, and at any one spot of files that were saved alike.
@@ -42,16 +38,13 @@ def find_sources(files: Sequence[File], allowed: Allowed, track: Track) -> dict[
         return allowed(ours, theirs) & shows[ours] & (lossy[ours] | (kind[ours] != kind[theirs]))
 
     def confirm(image: int) -> int | None:
-        pixels = None
         for place, other in enumerate(candidates[image]):
             difference = np.abs(sketches[image].astype(np.int16) - sketches[other])
             # Saving a file again as it was hardly moves its sketch.
             if kind[image] == kind[other] and (place or difference.max() > MOST_IF_SAVED_ALIKE):
                 continue
             row, column = divmod(int(difference.argmax()) // 3, SKETCH)
-            pixels = pixels or decode(files[image][0])
-            pair = [(pixels, files[image][1]), (decode(files[other][0]), files[other][1])]
-            if _show_the_same(pair, ((column + 0.5) / SKETCH, (row + 0.5) / SKETCH)):
+            if _show_the_same(files[image], files[other], ((column + 0.5) / SKETCH, (row + 0.5) / SKETCH)):
                 return other
         return None
 
@@ -64,10 +57,11 @@ def find_sources(files: Sequence[File], allowed: Allowed, track: Track) -> dict[
     return {image: source for image, source in zip(doubted, sources, strict=True) if source is not None}
 
 
-def _show_the_same(pair: list[tuple[Image.Image, Finding]], suspect: tuple[float, float]) -> bool:
-    (source, theirs), (copy, ours) = sorted(pair, key=lambda each: fineness(each[1]))
-    saved_alike = (ours.size, ours.coding) == (theirs.size, theirs.coding)
-    if is_made_from(copy, source, ours.coding, suspect, strict=saved_alike):
+def _show_the_same(one: File, other: File, suspect: tuple[float, float]) -> bool:
+    source, copy = sorted((one, other), key=lambda file: fineness(file[1]))
+    one_size = copy[1].size == source[1].size
+    saved_alike = one_size and copy[1].coding == source[1].coding
+    if is_made_from(copy, source, suspect, strict=saved_alike):
         return True
-    either_way = ours.size == theirs.size and theirs.lossy and not saved_alike
-    return either_way and is_made_from(source, copy, theirs.coding, suspect, strict=True)
+    either_way = one_size and source[1].lossy and not saved_alike
+    return either_way and is_made_from(source, copy, suspect, strict=True)
