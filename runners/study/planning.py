@@ -13,7 +13,7 @@ from refpop.runners.config.effects import idle_changes, idle_keys, idle_notices
 from refpop.runners.config.looking import make_images
 from refpop.runners.config.origin import leaves
 from refpop.runners.config.own_parts import code_digest
-from refpop.runners.config.schema import Config
+from refpop.runners.config.schema import AgentKeys, Config
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.report.text import slug
 from refpop.runners.store.folder import RunFolder, identity
@@ -77,6 +77,7 @@ def _check_effects(
 ) -> None:
     """A key that a condition sets must matter in it. One that the command sets must matter in some."""
     faults, notices, seen = [], [], {}
+    in_vain, matters = [], set()
     for condition, config, its_images in zip(conditions, configs, images, strict=True):
         try:
             idle = idle_keys(config, its_images, stand_in_arena(config, its_images).schedule.steps)
@@ -84,9 +85,10 @@ def _check_effects(
             continue
         faults.append(idle_changes(config, idle))
         notices.append(idle_notices(config, idle))
-        for key in condition.varied:
-            if key in faults[-1] and not _has_defaults(config, key):
-                raise InputError(f"condition '{condition.name}': {faults[-1][key]}")
+        in_vain += [
+            (condition, config, key, faults[-1][key]) for key in condition.varied if key in faults[-1]
+        ]
+        matters |= {key for key in condition.varied if config.origin.changes[key] and key not in faults[-1]}
         reading = {"path", "max_classes", "split"}
         same = config.model_dump_json(exclude={"data": reading}), identity(its_images)
         other, its = seen.setdefault(same, (condition, config))
@@ -95,6 +97,10 @@ def _check_effects(
                 f"data.{key}: this can have no effect, because the conditions '{other.name}' and "
                 f"'{condition.name}' get the very same images and splits; leave one out"
             )
+    for condition, config, key, fault in in_vain:
+        # A control may spell out the default of a key that matters in other conditions.
+        if not (key in matters and _has_defaults(config, key)):
+            raise InputError(f"condition '{condition.name}': {fault}")
     varied = {key for condition in conditions for key in condition.varied}
     for key, fault in faults[0].items() if faults else ():
         if key not in varied and all(key in others for others in faults):
@@ -105,9 +111,9 @@ def _check_effects(
 
 
 def _has_defaults(config: Config, key: str) -> bool:
-    """A control may spell out that a feature is off."""
-    unusual = dict(leaves(config.model_dump(exclude_defaults=True)))
-    return not config.origin.changes[key] & unusual.keys()
+    usual = Config.model_construct(agents=(AgentKeys(),) * len(config.agents))
+    values, defaults = (dict(leaves(each.model_dump())) for each in (config, usual))
+    return all(values.get(path) == defaults.get(path) for path in config.origin.changes[key])
 
 
 def rehearse(

@@ -93,7 +93,7 @@ def test_a_study_tests_on_the_games_named_or_else_the_hardest(tmp_path, base, gr
         (
             {"agents.a.encoder": ["convnet", "protopnet"]},
             [],
-            "condition 'protopnet': agents.a.encoder: this can",
+            "condition 'convnet': agents.a.encoder: this can",
         ),
         ({"data.max_classes": [20, 30]}, [], "the very same images"),
         ({"game.noise": [0, 0.1]}, ["--set=game.noise=0.2"], "the study varies this"),
