@@ -1,6 +1,5 @@
 """A disk cache whose entries are folders, named by a hash of everything that went into them."""
 
-import errno
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from typing import Literal, get_args
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from refpop.common.disk import writing
 from refpop.common.errors import InputError
 from refpop.common.versions import code_key
 
@@ -33,7 +33,7 @@ Kind = Literal[
 KINDS = get_args(Kind)
 # The source that can affect an entry. Editing a sender or a report trains no encoder again.
 READING = ("common/", "datasets/")
-SEEING = (*READING, "metrics/", "agents/encoders/", "runners/config/assembly.py")
+SEEING = (*READING, "metrics/", "agents/encoders/", "agents/layers.py", "runners/config/assembly.py")
 SOURCES = dict.fromkeys(KINDS, SEEING) | {"images": READING}
 _HASH = re.compile("[0-9a-f]{32}")
 
@@ -69,14 +69,13 @@ def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
             raise InputError(f"'{entry}' is in the cache, and refpop did not write it; move it away")
         entry.mkdir(exist_ok=True)
         try:
-            (entry / MARK).touch()
-            build(entry)
-            record.write_bytes(_checksums(entry))
-        except BaseException as error:
+            with writing(entry):
+                (entry / MARK).touch()
+                build(entry)
+                record.write_bytes(_checksums(entry))
+        except BaseException:
             # On a full disk, what was written so far is the room that the user needs.
             shutil.rmtree(entry, ignore_errors=True)
-            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-                raise OSError(error.errno, error.strerror, str(entry)) from None
             raise
     return entry
 

@@ -1,30 +1,25 @@
 """The `refpop` command. Heavy imports wait until the arguments and the config have passed."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
 from refpop.common.cache import cache_root, cache_sizes, clear_cache, hash_of
+from refpop.common.disk import FULL
 from refpop.common.errors import InputError
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.newcomer_schema import NewcomerKeys
-from refpop.runners.config.own_parts import refuse_code_within
-from refpop.runners.config.reading import load_config, validate, with_overrides
-from refpop.runners.config.schema import Config, Setting
+from refpop.runners.config.own_parts import remember
+from refpop.runners.config.reading import load_config, read_tree, validate, with_overrides
+from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import absolute
 from refpop.runners.report.text import printable
-from refpop.runners.store.folder import RUNS, RunFolder, read_json
-from refpop.runners.study.schema import load_study
-
-if TYPE_CHECKING:
-    from refpop.runners.report.terminal import Terminal
-    from refpop.runners.saved import Run
-
-S = TypeVar("S", bound=Setting)
+from refpop.runners.shell import check_continues, on_terminal, opened, prepare, watched
+from refpop.runners.store.folder import RUNS, RunFolder
+from refpop.runners.store.trust import check_trust_of_file
+from refpop.runners.study.schema import Study, load_study
 
 app = typer.Typer(
     help="Populations of agents that see differently invent a language.",
@@ -45,6 +40,9 @@ Resume = Annotated[bool, typer.Option("--resume", help="Continue --out, or the n
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key. Repeatable.")
 ]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Let a run from elsewhere import the code that it names.")
+]
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Moved = Annotated[str | None, typer.Option(metavar="PATH", help="Where the run's images are, if moved.")]
@@ -60,15 +58,18 @@ def train(
     device: Device = None,
     resume: Resume = False,
     overrides: Overrides = None,
+    trust: Trust = False,
 ) -> None:
     """Train a population on a referential game, and test every pair."""
     values = {"seed": seed, "device": device, "data.path": data}
-    config, folder = _prepare(Config, agents, "--agents configs/mixed.yaml", out, resume, overrides, values)
+    config, folder = prepare(
+        Config, agents, "--agents configs/mixed.yaml", out, resume, overrides, values, trust
+    )
 
     from refpop.runners.report.summaries import summarise_population
     from refpop.runners.train import run_population
 
-    with _watched(folder) as terminal:
+    with watched(folder) as terminal:
         summarise_population(run_population(config, folder, resume, terminal), terminal)
 
 
@@ -84,14 +85,14 @@ def listeners(
 ) -> None:
     """Train speakers that work out which attributes their listener understands."""
     values = {"seed": seed, "device": device, "data.path": data}
-    keys, folder = _prepare(
+    keys, folder = prepare(
         ListenersConfig, config, "--config configs/listeners.yaml", out, resume, overrides, values
     )
 
     from refpop.runners.listeners import run_listeners
     from refpop.runners.report.summaries import summarise_listeners
 
-    with _watched(folder) as terminal:
+    with watched(folder) as terminal:
         summarise_listeners(run_listeners(keys, folder, resume, terminal), terminal)
 
 
@@ -105,25 +106,31 @@ def study(
         Path | None, typer.Option(metavar="DIR", help="Default: runs/ and the file's name.")
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Default: one for each core.")
+        int | None, typer.Option(metavar="N", min=1, help="Default: one a core, or two a GPU.")
     ] = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
     ] = None,
     device: Device = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Not needed: a study always continues.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Only continue: refuse if a begun run's settings have changed.")
+    ] = False,
     overrides: Overrides = None,
 ) -> None:
     """Run conditions over seeds, and write tables and curves."""
     if workers and cluster:
         raise InputError("--workers and --cluster exclude each other; a cluster has its own workers")
     keys, conditions = load_study(file, overrides or (), {"device": device, "data.path": data})
+    if resume:
+        check_continues(conditions, out or RUNS / file.stem, named=bool(out))
     out = out or RUNS / file.stem
+    for condition in conditions:  # a cluster's workers may have another home
+        remember(condition.config(keys.seeds[0]))
 
     from refpop.runners.report.summaries import summarise_study
     from refpop.runners.study.running import run_study
 
-    with _terminal("To continue, repeat the command") as terminal:
+    with on_terminal("To continue, repeat the command") as terminal:
         outcome = run_study(keys, conditions, out, workers, cluster, terminal)
         summarise_study(outcome.tables, terminal)
         terminal.say(f"Tables and curves: {out}")
@@ -142,20 +149,34 @@ def evaluate(
     against: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Play with another run's agents.")
     ] = None,
+    trained_on: Moved = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="data.KEY=VALUE", help="How to read --data.")
+    ] = None,
     out: Output = None,
     device: Device = None,
+    trust: Trust = False,
 ) -> None:
     """Score every pair of a finished run, with encoder similarity and controls."""
-    with _opened(run, None, device) as (saved, terminal):
-        from refpop.runners.evaluate import evaluate, save_evaluation
+    reading = with_overrides({}, overrides or ())
+    data_keys = reading.pop("data", {})
+    if reading or not isinstance(data_keys, dict):
+        raise InputError("--set: evaluate takes only keys of data, such as data.labels.file=labels.csv")
+    with opened(run, trained_on, device, trust) as (saved, terminal):
+        from refpop.runners.evaluate import FILES, evaluate, save_evaluation
         from refpop.runners.report.summaries import summarise_evaluation
         from refpop.runners.saved import Run
 
-        other = Run(against, None, device or "auto", terminal.track) if against else None
-        choices = data and absolute(data), distractors, against and absolute(str(against))
-        out = out or run / ("evaluation" + f"-{hash_of(choices)[:8]}" * any(choices))
-        summarise_evaluation(save_evaluation(evaluate(saved, data, distractors, other), out), terminal)
-        terminal.say(f"Written to {out}")
+        other = against and Run(
+            against, None, device or "auto", terminal.track, trust=trust, on_read=saved.on_read
+        )
+        choices = data and absolute(data), distractors, against and absolute(str(against)), *data_keys.items()
+        default = saved.folder.path / ("evaluation" + f"-{hash_of(choices)[:8]}" * any(choices))
+        outputs = saved.outputs(out, default, FILES, choices)
+        results = evaluate(saved, data, distractors, other, data_keys)
+        save_evaluation(results, outputs)
+        summarise_evaluation(results, terminal)
+        terminal.say(f"Written to {outputs.folder}")
 
 
 @app.command()
@@ -163,8 +184,8 @@ def newcomer(
     run: RunPath,
     role: Annotated[str, typer.Option(metavar="sender|receiver")] = "receiver",
     encoder: Annotated[
-        str, typer.Option(metavar="NAME", help="A built-in name or an import path.")
-    ] = "convnet",
+        str | None, typer.Option(metavar="NAME", help="A name or an import path. Default: convnet.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Default: 300.")] = None,
     threshold: Annotated[float | None, typer.Option(metavar="ACCURACY", help="To count steps to.")] = None,
     overrides: Annotated[
@@ -173,18 +194,19 @@ def newcomer(
     data: Moved = None,
     out: Output = None,
     device: Device = None,
+    trust: Trust = False,
 ) -> None:
     """Let a new agent learn from a run's frozen population, beside learning from scratch."""
-    agent = with_overrides({"encoder": encoder}, overrides or ())
+    agent = with_overrides({"encoder": encoder} if encoder else {}, overrides or ())
     keys = validate(
         NewcomerKeys,
         {"role": role, "agent": agent, "threshold": threshold} | ({} if steps is None else {"steps": steps}),
     )
-    with _opened(run, data, device) as (saved, terminal):
-        from refpop.runners.newcomer import newcomer
+    with opened(run, data, device, trust) as (saved, terminal):
+        from refpop.runners.newcomer import newcomer, outputs_of
         from refpop.runners.report.summaries import summarise_newcomer
 
-        out = out or keys.place_in(run)
+        out = outputs_of(saved, keys, out).folder
         summarise_newcomer(newcomer(saved, keys, out), terminal)
         terminal.say(f"Written to {out}")
 
@@ -195,15 +217,13 @@ def report(
     data: Moved = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html in the run.")] = None,
     device: Device = None,
+    trust: Trust = False,
 ) -> None:
     """Write one self-contained page about a finished run."""
-    out = out or run
-    out = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
-    with _opened(run, data, device) as (saved, terminal):
+    with opened(run, data, device, trust) as (saved, terminal):
         from refpop.runners.report.page import report
 
-        report(saved, out)
-        terminal.say(f"Written to {out}")
+        terminal.say(f"Written to {report(saved, out)}")
 
 
 @app.command()
@@ -216,13 +236,14 @@ def export(
     data: Moved = None,
     out: Output = None,
     device: Device = None,
+    trust: Trust = False,
 ) -> None:
-    """Write a finished run's language as a corpus."""
-    with _opened(run, data, device) as (saved, terminal):
+    """Write a finished run's languages, as a corpus for each sender."""
+    with opened(run, data, device, trust) as (saved, terminal):
         from refpop.runners.export import export
 
-        out = out or run / "export"
-        terminal.say(f"{export(saved, out, split.lower(), sender or ())} messages written to {out}")
+        for name, corpus in export(saved, out, split.lower(), sender or ()).items():
+            terminal.say(f"{name}: {corpus}")
 
 
 @app.command()
@@ -230,14 +251,31 @@ def check(
     config: Annotated[Path, typer.Argument(metavar="CONFIG")],
     data: DataPath = None,
     overrides: Overrides = None,
+    trust: Trust = False,
 ) -> None:
-    """Try a config, its images and your own parts, and say what a run would need."""
-    keys = load_config(Config, config, overrides or (), {"data.path": data})
+    """Try a config or a study, its images and your own parts, and say what it would need."""
+    given, values, folder = read_tree(config).keys(), {"data.path": data}, RunFolder.fresh(config.stem)
+    keys: Config | ListenersConfig | None = None
+    if given & (Study.model_fields.keys() - Config.model_fields.keys()):
+        load_study(config, overrides or (), values)
+    elif "agents" not in given and given & (ListenersConfig.model_fields.keys() - Config.model_fields.keys()):
+        keys = load_config(ListenersConfig, config, overrides or (), values)
+    else:
+        keys = load_config(Config, config, overrides or (), values)
+        check_trust_of_file(config, trust)
 
+    from refpop.runners.listeners import rehearse_listeners
     from refpop.runners.train import rehearse
 
-    with _terminal() as terminal:
-        rehearse(keys, RunFolder.fresh(config.stem), terminal)
+    with on_terminal() as terminal:
+        if isinstance(keys, Config):
+            rehearse(keys, folder, terminal)
+        elif keys:
+            rehearse_listeners(keys, folder, terminal)
+        else:
+            from refpop.runners.study.running import check_study
+
+            check_study(config, overrides or (), values, terminal)
         terminal.say("No fault found")
 
 
@@ -254,67 +292,15 @@ def cache(
     print(f"{sum(sizes.values()) / 1e6:12,.1f} MB  {'cleared from' if clear else 'in'} {cache_root()}")
 
 
-def _prepare(
-    kind: type[S],
-    source: Path | None,
-    example: str,
-    out: Path | None,
-    resume: bool,
-    overrides: list[str] | None,
-    values: dict[str, Any],
-) -> tuple[S, RunFolder]:
-    from_folder = source is None
-    source = source or (RunFolder(out.expanduser()).config if resume and out else None)
-    if source is None:
-        raise InputError(f"{example.split()[0]} is missing; try {example}")
-    config = load_config(kind, source, overrides or (), values)
-    folder = RunFolder.choose(out, source.stem, resume)
-    folder.check(config, resume)
-    for part in config.own_parts() if from_folder and isinstance(config, Config) else ():
-        refuse_code_within(folder.path, part)
-    if config.data.path and not Path(config.data.path).exists():
-        raise InputError(f"data: '{config.data.path}' is not a folder; give the folder that holds the images")
-    return config, folder
-
-
-@contextmanager
-def _terminal(if_stopped: str = "") -> Iterator["Terminal"]:
-    from refpop.runners.report.terminal import Terminal
-
-    terminal = Terminal()
-    try:
-        yield terminal
-    except KeyboardInterrupt:
-        terminal.say(f"Stopped. {if_stopped}")
-        raise typer.Exit(130) from None
-    finally:
-        terminal.close()
-
-
-@contextmanager
-def _watched(folder: RunFolder) -> Iterator["Terminal"]:
-    with _terminal(f"To continue, repeat the command with --resume --out {folder.path}") as terminal:
-        yield terminal
-        terminal.point_to(folder.path)
-
-
-@contextmanager
-def _opened(path: Path, data: str | None, device: str | None) -> Iterator[tuple["Run", "Terminal"]]:
-    read_json(RunFolder(path.expanduser()).manifest)
-
-    from refpop.runners.saved import Run
-
-    with _terminal() as terminal:
-        yield Run(path, data, device or "auto", terminal.track), terminal
-
-
 def main(arguments: list[str] | None = None) -> None:
     try:
         status = app(arguments, prog_name="refpop", standalone_mode=False)
     except typer.TyperException as error:
         status = _fail(error.format_message())
-    except (InputError, OSError) as error:
+    except InputError as error:
         status = _fail(str(error))
+    except OSError as error:
+        status = _fail(f"{error}; free some room on that disk" if error.errno in FULL else str(error))
     sys.exit(status or 0)
 
 

@@ -1,7 +1,7 @@
 """`refpop evaluate`: the cross-play matrix of a finished run, with encoder similarity and controls."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,24 +14,24 @@ from refpop.agents.agent import Agent
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import ImageSet
-from refpop.datasets.loading import load_images
 from refpop.datasets.noise import noise_like
 from refpop.envs.pairing import Pair
 from refpop.metrics import pairwise_cka
 from refpop.populations.evaluation import Exam, all_pairs
 from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_channel
-from refpop.runners.config.looking import make_images
 from refpop.runners.config.reading import validate, with_values
 from refpop.runners.config.schema import Config
 from refpop.runners.report.curves import describe_pairs
-from refpop.runners.report.figures import heat_map, save_for_print
+from refpop.runners.report.figures import for_print, heat_map
 from refpop.runners.report.text import as_csv
 from refpop.runners.saved import Run
-from refpop.runners.store.folder import identity, read_json, write_atomically, write_json
+from refpop.runners.store.outputs import Outputs, as_json
+from refpop.runners.unseen import unseen_images
 
-MOST_OTHER_IMAGES, NOISE_IMAGES, CKA_IMAGES, MOST_CONTROL_PAIRS = 5000, 128, 300, 256
+NOISE_IMAGES, CKA_IMAGES, MOST_CONTROL_PAIRS = 128, 300, 256
 OTHER = "other: "
+FILES = ("evaluation.json", "cross_play.csv", "cross_play.pdf", "cross_play.png", "cka.pdf", "cka.png")
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,31 @@ class Side:
 
 
 def evaluate(
-    run: Run, data: str | Path | None = None, distractors: int | None = None, against: Run | None = None
+    run: Run,
+    data: str | Path | None = None,
+    distractors: int | None = None,
+    against: Run | None = None,
+    data_keys: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """With `against`, the pairs are each run's senders with the other's receivers."""
+    """With `against`, the pairs are each run's senders with the other's receivers.
+
+    `data_keys` are keys of a config's `data`, which say how to read other `data`.
+    """
     runs = [run, against] if against else [run]
     if against and (ours := make_channel(run.config)) != (theirs := make_channel(against.config)):
         raise InputError(
             f"--against: the channels differ, {ours} and {theirs}; choose a run with the same one"
         )
     step = run.results["best_step"]
-    images, left_out = _images(runs, data)
+    images, left_out, not_compared = unseen_images(runs, data, data_keys or {})
     sides = [
         Side(each, each.arena if images is vars(each).get("images") else each.arena_on(images), prefix)
         for each, prefix in zip(runs, ("", OTHER), strict=False)
     ]
     exam = _exam(sides[0], images, distractors)
     agents = _seat(sides, [side.agents() for side in sides])
-    pairs, met = all_pairs(agents), set()
+    stayed = {*run.survivors, *(len(run.names) + place for place in (against.survivors if against else ()))}
+    pairs, met = [pair for pair in all_pairs(agents) if set(pair) <= stayed], set()
     if against:
         pairs = [pair for pair in pairs if (pair[0] < len(run.names)) != (pair[1] < len(run.names))]
     else:
@@ -74,7 +82,8 @@ def evaluate(
         "chance": 1 / exam.deal.slots.shape[1],
         "images": len(images.splits["test"]),
         "left_out_as_seen": left_out,
-        "agents": [agent.name for agent in agents],
+        "seen_but_not_compared": not_compared,
+        "agents": [agents[seat].name for seat in sorted(stayed)],
         **describe_pairs(agents, accuracies, set(pairs) - met),
         "cka": _similarity(sides, images),
         "controls": {
@@ -84,15 +93,16 @@ def evaluate(
     }
 
 
-def save_evaluation(results: dict[str, Any], out: Path) -> dict[str, Any]:
+def save_evaluation(results: dict[str, Any], outputs: Outputs) -> None:
     columns = "sender", "receiver", "accuracy", "trained_together"
-    write_atomically(
-        out / "cross_play.csv", as_csv([columns, *([p[c] for c in columns] for p in results["pairs"])])
+    outputs.write(
+        {
+            "cross_play.csv": as_csv([columns, *([pair[c] for c in columns] for pair in results["pairs"])]),
+            **for_print(cross_play_figure(results), "cross_play"),
+            **for_print(similarity_figure(results), "cka"),
+            "evaluation.json": as_json(results),
+        }
     )
-    save_for_print(cross_play_figure(results), out / "cross_play")
-    save_for_print(similarity_figure(results), out / "cka")
-    write_json(out / "evaluation.json", results)
-    return read_json(out / "evaluation.json")
 
 
 def cross_play_figure(results: dict[str, Any]) -> Figure:
@@ -111,35 +121,6 @@ def similarity_figure(results: dict[str, Any]) -> Figure:
     return heat_map(
         values or {(0, 0): np.nan}, results["agents"], 0, "Encoder similarity", labels=("", "", "linear CKA")
     )
-
-
-def _images(runs: Sequence[Run], data: str | Path | None) -> tuple[ImageSet, int]:
-    """The run's test split or other data, less whatever a run has seen; and how many that left out."""
-    run = runs[0]
-    if data and _is_own(run, data):
-        run.config, data = _changed(run.config, {"data.path": str(data)}), None
-    images = load_images(data, seed=run.config.seed, track=run.track) if data else run.images
-    offered = np.arange(len(images)) if data else images.splits["test"]
-    seen = set().union(*(each.seen for each in runs))
-    fresh = np.array([image for image in offered if images.pictures[image].digest not in seen], np.int64)
-    if not data and len(fresh) == len(offered) and len(runs) == 1:
-        return images, 0
-    if not len(fresh):
-        raise InputError(f"data: all {len(offered)} images were seen in training or validation; give others")
-    chosen = (
-        np.sort(derive_rng(run.config.seed, "other data").permutation(fresh)[:MOST_OTHER_IMAGES])
-        if data
-        else fresh
-    )
-    return images.for_testing(chosen), len(offered) - len(fresh)
-
-
-def _is_own(run: Run, data: str | Path) -> bool:
-    try:
-        images = make_images(_changed(run.config, {"data.path": str(data)}), run.track)
-    except InputError:  # other data need not suit the run's split; if it is unreadable, loading it says so
-        return False
-    return bool(identity(images) == run.manifest["fingerprint"])
 
 
 def _changed(config: Config, values: dict[str, Any]) -> Config:
@@ -165,7 +146,9 @@ def _seat(sides: Sequence[Side], groups: Sequence[Sequence[Agent]]) -> list[Agen
 
 def _similarity(sides: Sequence[Side], images: ImageSet) -> list[list[float | None]]:
     rows = np.sort(derive_rng(0, "cka").permutation(images.splits["test"])[:CKA_IMAGES])
-    grid = pairwise_cka(perception.raw(rows) for side in sides for perception in side.arena.perceptions)
+    grid = pairwise_cka(
+        side.arena.perceptions[place].raw(rows) for side in sides for place in side.run.survivors
+    )
     return [[None if np.isnan(value) else value for value in row] for row in grid.tolist()]
 
 

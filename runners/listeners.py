@@ -29,9 +29,9 @@ from refpop.populations.attribute_training import Course, optimiser_for, train_s
 from refpop.runners.config.checks import measure_encoder
 from refpop.runners.config.limits import check_room, estimate_listeners
 from refpop.runners.config.listeners_schema import ListenersConfig
-from refpop.runners.config.looking import make_images, make_trunk, make_views
+from refpop.runners.config.looking import make_images, make_trunk, make_views, reopen_images
 from refpop.runners.interrupts import deferred_interrupt
-from refpop.runners.report.board import fresh_writer
+from refpop.runners.report.events import fresh_writer
 from refpop.runners.report.figures import as_file, as_pixels
 from refpop.runners.report.listeners_figures import chosen_attributes, reward_curves
 from refpop.runners.report.terminal import Terminal
@@ -54,8 +54,14 @@ class Setup:
     perceptions: dict[str, Perception]  # of the speaker and of the listeners
 
     @classmethod
-    def of(cls, config: ListenersConfig, hardware: Hardware, track: Track) -> "Setup":
-        images, keys = with_attributes(make_images(config, track), config.data.path), config.listeners
+    def of(
+        cls, config: ListenersConfig, hardware: Hardware, track: Track, folder: RunFolder | None = None
+    ) -> "Setup":
+        keys = config.listeners
+        if folder and folder.manifest.exists():
+            images = reopen_images(config, read_json(folder.manifest), track, folder.path)
+        else:
+            images = with_attributes(make_images(config, track), config.data.path)
         hard = hard_attributes(images.attribute_names, keys.by, keys.clusters, keys.hard_share, config.seed)
         for split in ("train", "test"):
             pool_of(images, split)
@@ -112,23 +118,30 @@ class Setup:
         return Course(updates, keys.learning_rate, max(scoring.practice_games), scoring.games)
 
 
-def run_listeners(
-    config: ListenersConfig, folder: RunFolder, resume: bool, terminal: Terminal
-) -> dict[str, Any]:
-    """Train, test, and return what `results.json` holds."""
+def rehearse_listeners(config: ListenersConfig, folder: RunFolder, terminal: Terminal) -> Setup:
+    """Raise whatever would stop the run, before any work."""
     hardware = Hardware.choose(config.device, config.precision)
-    setup = Setup.of(config, hardware, terminal.track)
-    images = setup.images
-    terminal.introduce(images, hardware)
+    setup = Setup.of(config, hardware, terminal.track, folder)
+    terminal.introduce(setup.images, hardware)
     shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(setup.perceptions.values())}
     needs = estimate_listeners(config, setup.hard, shapes)
     check_room(needs, CPU.device, folder.path, "use fewer listeners or episodes")
     terminal.say(f"It needs {needs}")
+    return setup
+
+
+def run_listeners(
+    config: ListenersConfig, folder: RunFolder, resume: bool, terminal: Terminal
+) -> dict[str, Any]:
+    """Train, validate, test, and return what `results.json` holds."""
+    setup = rehearse_listeners(config, folder, terminal)
+    images = setup.images
     with folder.claim(config, resume, images):
         if folder.results.exists():
             return read_json(folder.results)
         terminal.say(f"Writing to {folder.path}")
         training, test = setup.game("train"), setup.game("test")
+        validation = setup.game("val") if len(images.splits["val"]) >= 2 else None
         perception = {role: _keep_scores(setup, role, folder) for role in setup.perceptions}
         policies: dict[str, Any] = {}
         with closing(fresh_writer(folder)) as writer:
@@ -143,6 +156,9 @@ def run_listeners(
                 if isinstance(speaker, EmbeddingSpeaker):
                     _train(policy, speaker, training, setup, folder, writer, track)
                 policies[policy] = _test(policy, speaker, test, config, writer, track)
+                policies[policy]["validation"] = validation and _rewards(
+                    speaker, validation, "val", config, track
+                )
             curves = reward_curves(policies)
             write_atomically(folder.path / "rewards.png", as_file(curves, dpi=150))
             writer.add_image("rewards", as_pixels(curves), dataformats="HWC")
@@ -201,6 +217,20 @@ def _train(
                 break
 
 
+def _rewards(
+    speaker: AttributeSpeaker, game: AttributeGame, split: str, config: ListenersConfig, track: Track
+) -> dict[str, Any]:
+    """The mean reward and its 95% interval, by practice games."""
+    keys, seed = config.evaluation, derive_seed(config.seed, split)
+    scored: dict[str, Any] = {"reward": {}, "interval": {}}
+    for games, rewards in reward_curve(
+        speaker, game, keys.practice_games, keys.games, keys.episodes, seed, track
+    ).items():
+        mean, margin = float(rewards.mean()), 1.96 * float(rewards.std(ddof=1)) / len(rewards) ** 0.5
+        scored["reward"][games], scored["interval"][games] = mean, [mean - margin, mean + margin]
+    return scored
+
+
 def _test(
     policy: str,
     speaker: AttributeSpeaker,
@@ -210,12 +240,8 @@ def _test(
     track: Track,
 ) -> dict[str, Any]:
     keys, seed = config.evaluation, derive_seed(config.seed, "test")
-    scored: dict[str, Any] = {"reward": {}, "interval": {}, "vi": None, "vi_random": None}
-    for games, rewards in reward_curve(
-        speaker, game, keys.practice_games, keys.games, keys.episodes, seed, track
-    ).items():
-        mean, margin = float(rewards.mean()), 1.96 * float(rewards.std(ddof=1)) / len(rewards) ** 0.5
-        scored["reward"][games], scored["interval"][games] = mean, [mean - margin, mean + margin]
+    scored = _rewards(speaker, game, "test", config, track) | {"vi": None, "vi_random": None}
+    for games, mean in scored["reward"].items():
         writer.add_scalar(f"reward_by_practice_games/{policy}", mean, games)
     longest = max(keys.practice_games)
     if found := cluster_embeddings(speaker, game, longest, keys.cluster_episodes, seed, track):

@@ -17,29 +17,43 @@ from refpop.runners.config.arena import Arena
 from refpop.runners.config.checks import check_arena
 from refpop.runners.config.newcomer_schema import NewcomerKeys, newcomer_config
 from refpop.runners.report.curve_figures import newcomer_curves
-from refpop.runners.report.figures import save_for_print
+from refpop.runners.report.figures import for_print
 from refpop.runners.saved import Run
-from refpop.runners.store.folder import read_json, write_json
+from refpop.runners.store.folder import read_json
+from refpop.runners.store.outputs import Outputs, as_json
 
 POINTS, MOST_VALIDATED_WITH = 60, 8
-THRESHOLD_SHARE = 0.8
+THRESHOLD_SHARE, STANDARD_ERRORS = 0.8, 4
 RESULTS = "newcomer.json"
+
+
+def outputs_of(run: Run, keys: NewcomerKeys, out: Path | None) -> Outputs:
+    files = "newcomer.pdf", "newcomer.png", RESULTS
+    return run.outputs(out, keys.place_in(run.folder.path), files, keys.model_dump(exclude={"name"}))
 
 
 def newcomer(run: Run, keys: NewcomerKeys, out: Path) -> dict[str, Any]:
     """Writes `newcomer.json` and the curves into `out`, and returns the former."""
+    outputs = outputs_of(run, keys, out)
     other = "sender" if keys.role == "receiver" else "receiver"
     places = [place for place in run.survivors if other in run.config.population[place][1].roles]
     if not places:
         raise InputError(f"newcomer: the run ends with no {other} to learn from")
     arena = Arena(newcomer_config(run.config, keys), run.arena.views, run.hardware, run.track)
+    given = arena.config.agents[0]
+    if run.images.arrays and (
+        "vision" in keys.agent or ("encoder" in keys.agent and given.encoder.type != "precomputed")
+    ):
+        raise InputError(
+            "newcomer: this run learned from precomputed features, so an encoder or vision can have no "
+            "effect; leave it out"
+        )
+    threshold = _threshold(run, keys, arena)
     arena.trunks.update(
         {vision: trunk for vision, trunk in run.arena.trunks.items() if vision in arena.trunks}
     )
     check_arena(arena, out)
     (stranger,), residents = arena.agents([0]), run.trained(run.arena, places)
-    chance = arena.dealer("val").chance
-    threshold = keys.threshold or chance + THRESHOLD_SHARE * (run.results["validation"]["accuracy"] - chance)
 
     def learn(partners: Sequence[Agent], stage: str) -> tuple[dict[int, float], float]:
         # Its place is none of the residents', so a sender that is told who listens takes it for a stranger.
@@ -55,7 +69,14 @@ def newcomer(run: Run, keys: NewcomerKeys, out: Path) -> dict[str, Any]:
             for agent in by_kind.values()
         ],
     }
-    results = {"role": keys.role, "encoder": stranger.encoder_kind, "chance": chance, "threshold": threshold}
+    results = {
+        "role": keys.role,
+        "encoder": stranger.encoder_kind,
+        "backbone": None if run.images.arrays else arena.vision(given).backbone,
+        "steps": keys.steps,
+        "chance": arena.dealer("val").chance,
+        "threshold": threshold,
+    }
     for name, attempts in courses.items():
         curve = {step: fmean(points[step] for points, _ in attempts) for step in attempts[0][0]}
         results[name] = {
@@ -65,9 +86,21 @@ def newcomer(run: Run, keys: NewcomerKeys, out: Path) -> dict[str, Any]:
             ),
             "curve": curve,
         }
-    save_for_print(newcomer_curves(results), out / "newcomer")
-    write_json(out / RESULTS, results)
-    return read_json(out / RESULTS)
+    outputs.write({**for_print(newcomer_curves(results), "newcomer"), RESULTS: as_json(results)})
+    return read_json(outputs.folder / RESULTS)
+
+
+def _threshold(run: Run, keys: NewcomerKeys, arena: Arena) -> float:
+    """Never one that guessing would reach, as the default would be for a run that learned nothing."""
+    chance = arena.dealer("val").chance
+    if keys.threshold is not None:
+        if keys.threshold <= chance:
+            raise InputError(
+                f"newcomer: guessing reaches a threshold of {keys.threshold}; set one above {chance:.3f}"
+            )
+        return keys.threshold
+    luck = STANDARD_ERRORS * math.sqrt(chance * (1 - chance) / arena.config.evaluation.validation_games)
+    return float(chance + max(luck, THRESHOLD_SHARE * (run.results["validation"]["accuracy"] - chance)))
 
 
 def _learn(

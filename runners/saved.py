@@ -1,6 +1,6 @@
 """Open a run folder from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from refpop.agents.agent import Agent, Player
-from refpop.agents.encoders.clustering import with_clusters
+from refpop.agents.encoders.weights import hash_saved
 from refpop.common.errors import InputError, suggest
 from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import Track, silent
@@ -26,30 +26,41 @@ from refpop.envs.referential.game import ReferentialGame
 from refpop.populations.guests import Guest
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.arena import Arena
-from refpop.runners.config.looking import make_images
-from refpop.runners.config.own_parts import refuse_code_within
+from refpop.runners.config.looking import reopen_images
 from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.scheduling import make_schedule
 from refpop.runners.config.schema import Config
 from refpop.runners.store.checkpoints import load_checkpoint, weights_of
 from refpop.runners.store.folder import RunFolder, read_json
+from refpop.runners.store.outputs import Outputs
+from refpop.runners.store.trust import check_trust
 
 
 class Run:
     """A run at the checkpoint that validation chose. It needs no cache, and its images only for games."""
 
     def __init__(
-        self, path: str | Path, data: str | Path | None = None, device: str = "auto", track: Track = silent
+        self,
+        path: str | Path,
+        data: str | Path | None = None,
+        device: str = "auto",
+        track: Track = silent,
+        *,
+        trust: bool = False,
+        on_read: Callable[[ImageSet], None] | None = None,
     ) -> None:
-        """`data` says where the images are, if they have moved. Encoders run on `device`."""
+        """`data` says where the images are, if they have moved. Encoders run on `device`.
+
+        `trust` lets a run from elsewhere import the parts that it names. `on_read` is shown its data.
+        """
+        self.on_read = on_read or _unheeded
         self.folder, self.track = RunFolder(Path(path).expanduser().absolute()), track
         self.manifest = read_json(self.folder.manifest)
         if self.folder.config.exists() and "policies" in read_tree(self.folder.config):
             raise InputError(f"'{self.folder.path}' is a run of refpop listeners; give one of refpop train")
         values = {"data.path": data and str(data), "device": device}
         self.config = load_config(Config, self.folder.config, values=values)
-        for part in self.config.own_parts():
-            refuse_code_within(self.folder.path, part)
+        check_trust(self.config, self.folder, trust)
         self.names = list(self.config.places)
         self.hardware = Hardware.choose(self.config.device, self.config.precision)
         self._agents: dict[str, Agent] = {}
@@ -69,9 +80,9 @@ class Run:
     @cached_property
     def images(self) -> ImageSet:
         """The run's own images, with its splits."""
-        images = make_images(self.config, self.track)
-        self.folder.check_images(images)
-        return images if images.labelled else with_clusters(images, np.array(self.manifest["clusters"]))
+        images = reopen_images(self.config, self.manifest, self.track, self.folder.path)
+        self.on_read(images)
+        return images
 
     @cached_property
     def arena(self) -> Arena:
@@ -95,8 +106,21 @@ class Run:
     @cached_property
     def survivors(self) -> list[int]:
         """The places of the agents that were still there at the end."""
-        last = self.schedule.steps - 1
-        return [place for place in range(len(self.names)) if self.schedule.generations.present(place, last)]
+        schedule = self.schedule if self.folder.results.exists() else self.arena.schedule
+        return [p for p in range(len(self.names)) if schedule.generations.present(p, schedule.steps - 1)]
+
+    def outputs(self, out: Path | None, default: Path, names: Sequence[str], options: object) -> Outputs:
+        """Where a result about this run goes: in `out`, or else in or beside the folder `default`."""
+        origin = (
+            self.results["best_step"],
+            self.manifest["fingerprint"],
+            hash_saved(self.folder.checkpoint("best")),
+        )
+        if out:
+            return Outputs(out.expanduser(), names, (origin, options)).check()
+        return Outputs(default, names, (origin, options)).or_next_free(
+            rename_file=default == self.folder.path
+        )
 
     @cached_property
     def seen(self) -> set[str]:
@@ -166,7 +190,7 @@ class Run:
         senders: Mapping[str, AnyPartner] | None = None,
         receivers: Mapping[str, AnyPartner] | None = None,
     ) -> dict[tuple[str, str], float]:
-        """Test accuracy by (sender, receiver) on the run's fixed games, for its own agents and any guests."""
+        """Test accuracy by (sender, receiver) on the run's games, for the agents that stayed and guests."""
         players: dict[tuple[str, str], Player] = {}
         for role, guests in (("sender", senders or {}), ("receiver", receivers or {})):
             for name in guests.keys() & set(self.names):
@@ -174,7 +198,7 @@ class Run:
             players |= {
                 (role, name): self._agent(name, role)
                 for name, keys in self.config.population
-                if role in keys.roles
+                if role in keys.roles and self.config.places[name] in self.survivors
             }
             players |= {(role, name): self._guest(as_partner(guest), role) for name, guest in guests.items()}
         seats = list(players)
@@ -248,6 +272,10 @@ class RunFeatures:
     def images(self) -> ImageSet:
         """The run's own, so that an env given these features keeps to the run's split."""
         return self.run.images
+
+
+def _unheeded(images: ImageSet) -> None:
+    pass
 
 
 def _speak(agent: Agent, features: NDArray[np.float32]) -> Indices:

@@ -58,7 +58,7 @@ class ScoringKeys(Section):
     games: Annotated[int, Field(ge=1, le=100)] = 5
     """Evaluation games in an episode."""
     episodes: Annotated[int, Field(ge=2, le=1_000_000)] = 5000
-    """Test episodes for the rewards."""
+    """Episodes for the rewards, in validation and in the test."""
     cluster_episodes: Annotated[int, Field(ge=2, le=1_000_000)] = 50_000
     """Test episodes for k-means."""
 

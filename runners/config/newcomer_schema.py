@@ -9,7 +9,7 @@ from refpop.common.cache import hash_of
 from refpop.common.errors import InputError
 from refpop.runners.config.own_parts import short_name
 from refpop.runners.config.reading import validate
-from refpop.runners.config.schema import Config, Role
+from refpop.runners.config.schema import Config, Role, VisionKeys
 from refpop.runners.config.sections import Name, Section, Share
 from refpop.runners.report.text import slug
 
@@ -50,7 +50,15 @@ def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
         name += "+"
     other = "sender" if keys.role == "receiver" else "receiver"
     agents = [{**keys.agent, "name": name, "roles": keys.role}, {"name": "partner", "roles": other}]
+    agents[1]["vision"] = keys.agent.get("vision")  # so that no other backbone is fetched for it
     tree = config.model_dump(exclude={"pairing", "generations", "metrics", "callbacks"})
+    # Where every resident has replaced the top-level backbone, it would be a stranger to the whole run.
+    seeing = [config.vision_with(resident.vision) for resident in config.agents]
+    usual, asked = config.vision_with(VisionKeys()), validate(VisionKeys, keys.agent.get("vision") or {})
+    if not asked.backbone and all(vision["backbone"] != usual["backbone"] for vision in seeing):
+        tree["vision"] |= {key: seeing[0].get(key) for key in ("backbone", "weights", "image_size")}
+    elif asked.backbone not in (None, usual["backbone"]) and usual["weights"] not in ("pretrained", "none"):
+        tree["vision"]["weights"] = None  # that file is another backbone's
     return validate(
         Config, tree | {"agents": agents, "train": tree["train"] | {"steps": keys.steps, "epochs": None}}
     )

@@ -33,7 +33,7 @@ _NEIGHBOURS = _Neighbours()
 def import_own(module: str) -> ModuleType:
     """An installed module, or else one in the working directory."""
     top = module.partition(".")[0]
-    if top not in sys.modules and not find_spec(top):
+    if top not in sys.modules and not _on_the_path(top):
         _NEIGHBOURS.homes[top] = str(Path.cwd())
         if _NEIGHBOURS not in sys.meta_path:
             sys.meta_path.append(_NEIGHBOURS)
@@ -46,11 +46,16 @@ def places_of(module: str) -> list[Path]:
     top = module.partition(".")[0]
     if loaded := sys.modules.get(top):
         folders, file = getattr(loaded, "__path__", None), getattr(loaded, "__file__", None)
-    elif spec := find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())]):
+    elif spec := _on_the_path(top) or PathFinder.find_spec(top, [str(Path.cwd())]):
         folders, file = spec.submodule_search_locations, spec.origin if spec.has_location else None
     else:
         return []
     return [Path(place).resolve() for place in folders or [file] if place]
+
+
+def _on_the_path(top: str) -> ModuleSpec | None:
+    _NEIGHBOURS.homes.pop(top, None)  # the working directory may have changed since
+    return find_spec(top)
 
 
 def _importer() -> str:

@@ -121,14 +121,6 @@ def _marks_of_code(part: dict[str, Any]) -> list[str]:
     ]
 
 
-def refuse_code_within(folder: Path, path: str) -> None:
-    """A run folder may name installed code, but may not bring its own."""
-    if path in _PASSED or module_of(path).partition(".")[0] in sys.modules:
-        return
-    if any(lies_with(place, folder) for place in places_of(_split(path, "part")[0])):
-        raise InputError(f"'{path}' lies with the run folder, whose code is never run; install it elsewhere")
-
-
 def code_digest(path: str) -> str:
     """Changes when the part's package is edited, so that nothing made by its old code is used again."""
     part = load_part(path, "part")

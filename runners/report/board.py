@@ -1,26 +1,18 @@
 """A run's history, and TensorBoard as a view of it."""
 
 import json
-import textwrap
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
-
+from refpop.common.disk import writing
 from refpop.datasets.sight import Pixels
 from refpop.envs.pairing import Pair
+from refpop.runners.report.events import fresh_writer
 from refpop.runners.report.figures import as_pixels, heat_map
 from refpop.runners.store.folder import RunFolder, read_history, write_atomically
-
-
-def fresh_writer(folder: RunFolder) -> SummaryWriter:
-    """Events start anew with each start of a run, so that a resumed one never shows a step twice."""
-    for events in folder.path.glob("events.out.tfevents.*"):
-        events.unlink()
-    writer = SummaryWriter(str(folder.path), flush_secs=5)
-    writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
-    return writer
 
 
 class Board:
@@ -37,8 +29,9 @@ class Board:
     def log(self, step: int, points: Mapping[str, float], validation: Mapping[Pair, float]) -> None:
         pairs = [[*pair, accuracy] for pair, accuracy in validation.items()]
         record = {"step": step, "time": time.time(), "points": points, "validation": pairs}
-        self._history.write(json.dumps(record).encode() + b"\n")
-        self._history.flush()
+        with writing(Path(self._history.name)):
+            self._history.write(json.dumps(record).encode() + b"\n")
+            self._history.flush()
         self._show(record)
 
     def picture(self, tag: str, pixels: Pixels, step: int) -> None:
@@ -56,7 +49,8 @@ class Board:
 
     def close(self) -> None:
         self._writer.close()
-        self._history.close()
+        with suppress(OSError):  # `log` has reported it
+            self._history.close()
 
     def _show(self, record: dict[str, Any]) -> None:
         for tag, value in record["points"].items():

@@ -23,8 +23,9 @@ from refpop.runners.report.exemplars import Exemplars
 from refpop.runners.report.figures import as_file
 from refpop.runners.report.text import printable
 from refpop.runners.saved import Run
-from refpop.runners.store.folder import read_history, write_atomically
+from refpop.runners.store.folder import read_history
 
+PAGE = "report.html"
 THUMBNAIL, QUALITY = 80, 72
 # These bound the page's size, whatever the population.
 MOST_DICTIONARIES, ENTRIES, IMAGES_PER_ENTRY = 64, 8, 6
@@ -60,7 +61,11 @@ class Album:
         return {"number": self._of_image[image], "title": images.pictures[image].name}
 
 
-def report(run: Run, out: Path) -> None:
+def report(run: Run, out: Path | None = None) -> Path:
+    """`out` is the page, or its folder. Returns the page."""
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        out /= PAGE
+    outputs = run.outputs(out and out.parent, run.folder.path, [out.name if out else PAGE], "report")
     evaluation, arena = evaluate(run), run.arena
     agents, recorder, album = run.trained(arena, run.survivors), Recorder(arena, "test"), Album(run.images)
     language = run.results["language"]
@@ -95,7 +100,8 @@ def report(run: Run, out: Path) -> None:
         album=album,
         thumbnail=THUMBNAIL,
     )
-    write_atomically(out, page.encode())
+    outputs.write({outputs.names[0]: page.encode()})
+    return outputs.folder / outputs.names[0]
 
 
 def _as_text(value: Any) -> Any:

@@ -29,7 +29,7 @@ def summarise_population(results: dict[str, Any], terminal: Terminal) -> None:
     table = Table("agent", "encoder", "classifies", "concept AUC", title="Encoders, on held-out images")
     for name, reports in kinds.items():
         figures = (_mean([report[key] for report in reports]) for key in ("accuracy", "concept_auc"))
-        table.add_row(Text(name), reports[0]["type"], *figures)
+        table.add_row(Text(printable(name)), Text(printable(reports[0]["type"])), *figures)
     terminal.console.print(table)
 
     _print_pairs(test["pairs"], label, f"Test accuracy at step {results['best_step']}", terminal)
@@ -71,7 +71,7 @@ def _print_pairs(pairs: list[dict[str, Any]], label: dict[str, str], title: str,
 def summarise_evaluation(results: dict[str, Any], terminal: Terminal) -> None:
     if results["left_out_as_seen"]:
         terminal.say(
-            f"Left out {results['left_out_as_seen']} images that a run saw in training or validation"
+            f"Left out {results['left_out_as_seen']} images that a run trained or validated on, or copies"
         )
     if len(results["agents"]) <= MAX_TABLE_AGENTS:
         title = f"Accuracy on {results['images']} images"
@@ -86,16 +86,23 @@ def summarise_evaluation(results: dict[str, Any], terminal: Terminal) -> None:
         table.add_row(name, _mean([accuracy]))
     terminal.console.print(table)
     terminal.say(f"Mean {results['accuracy']:.3f}, chance {results['chance']:.3f}")
+    if results["seen_but_not_compared"]:
+        terminal.say(
+            f"These images may not all be unseen: {results['seen_but_not_compared']} that a run saw are out "
+            "of reach, so their copies were not looked for. Say where the run's images are with --trained-on"
+        )
 
 
 def summarise_newcomer(results: dict[str, Any], terminal: Terminal) -> None:
+    backbone = f" on {results['backbone']}" if results["backbone"] else ""
+    terminal.say(f"A new {results['role']}, with a {results['encoder']} encoder{backbone}")
     table = Table("learning", "test accuracy", f"steps to {results['threshold']:.3f}")
     for name in ("with_population", "from_scratch"):
         steps = results[name]["steps_to_threshold"]
         table.add_row(
             name.replace("_", " "),
             f"{results[name]['test_accuracy']:.3f}",
-            "never" if steps is None else str(steps),
+            f"over {results['steps']}" if steps is None else str(steps),
         )
     terminal.console.print(table)
 
@@ -118,6 +125,13 @@ def summarise_listeners(results: dict[str, Any], terminal: Terminal) -> None:
         clustering = "-" if scored["vi"] is None else f"{scored['vi']:.1f}/{scored['vi_random']:.1f}"
         table.add_row(name, *(f"{reward:.3f}" for reward in scored["reward"].values()), clustering)
     terminal.console.print(table)
+    if validated := {
+        name: scored["validation"] for name, scored in policies.items() if scored.get("validation")
+    }:
+        table = Table("policy", *marks, title="Validation reward, to tune on", padding=(0, 0, 0, 1))
+        for name, scored in validated.items():
+            table.add_row(name, *(f"{reward:.3f}" for reward in scored["reward"].values()))
+        terminal.console.print(table)
 
 
 def _mean(values: list[float | None]) -> str:

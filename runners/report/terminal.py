@@ -1,6 +1,7 @@
 """Progress bars and messages. Users' names go through `Text`, so they are never read as markup."""
 
 import shlex
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from rich.text import Text
 
 from refpop.common.hardware import Hardware
 from refpop.datasets.imageset import SPLITS, ImageSet
+from refpop.runners.interrupts import stop_if_asked
+from refpop.runners.report.screen import forgiving
 from refpop.runners.report.text import printable
 
 T = TypeVar("T")
@@ -20,7 +23,7 @@ MAX_NAMED_FILES = 20
 
 class Terminal:
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(highlight=False, emoji=False, quiet=quiet)
+        self.console = Console(file=forgiving(sys.stdout), highlight=False, emoji=False, quiet=quiet)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         self._bars = Progress(*columns, TimeRemainingColumn(), console=self.console, transient=True)
 
@@ -35,6 +38,7 @@ class Terminal:
             self._bars.start()
         try:
             for item in items:
+                stop_if_asked()
                 yield item
                 self._bars.advance(task)
         finally:
@@ -49,18 +53,23 @@ class Terminal:
             self._bars.stop()
 
     def name_left_out(self, images: ImageSet) -> None:
+        """How the data was read, and which files were passed over."""
+        for line in images.account:
+            self.say(line)
         self._name_files([f"Skipped {name}: {fault}" for name, fault in images.skipped_files.items()])
         self._name_files(
             [f"Left out {name}: a copy of {kept}" for name, kept in images.duplicate_files.items()]
         )
 
-    def introduce(self, images: ImageSet, hardware: Hardware) -> None:
+    def describe(self, images: ImageSet, ending: str = "") -> None:
         self.name_left_out(images)
         kind = "drawn scenes" if images.drawn else "rows of features" if images.arrays else "images"
         classes = f"in {len(images.class_names)} classes" if images.labelled else "with no classes"
         sizes = ", ".join(f"{len(images.splits[split])} {split}" for split in SPLITS)
-        precision = "bf16" if hardware.bf16 else "fp32"
-        self.say(f"{len(images)} {kind} {classes} ({sizes}), on {hardware.device} in {precision}")
+        self.say(f"{len(images)} {kind} {classes} ({sizes}){ending}")
+
+    def introduce(self, images: ImageSet, hardware: Hardware) -> None:
+        self.describe(images, f", on {hardware.device} in {'bf16' if hardware.bf16 else 'fp32'}")
         if images.arrays:
             self.say("The features stand in for every agent's encoder")
 
@@ -72,4 +81,4 @@ class Terminal:
         for line in lines[:MAX_NAMED_FILES]:
             self.say(line)
         if len(lines) > MAX_NAMED_FILES:
-            self.say(f"... and {len(lines) - MAX_NAMED_FILES} more, all listed in results.json")
+            self.say(f"... and {len(lines) - MAX_NAMED_FILES} more, which a run lists in its results.json")

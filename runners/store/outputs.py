@@ -10,10 +10,14 @@ from typing import Any, Self
 
 from refpop.common.cache import hash_file, hash_of
 from refpop.common.errors import InputError
-from refpop.runners.store.folder import write_atomically
+from refpop.runners.store.folder import FORMAT, write_atomically
 
 # In each folder of results: by file name, the options that it was made with and what it may hold.
 LEDGER = ".refpop-outputs.json"
+
+
+def as_json(content: Mapping[str, Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode()
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Outputs:
 
     def obstacle(self) -> str | None:
         """Why the files cannot be written here."""
-        for place in (self.folder, *self.folder.parents):
+        for place in {parent for name in self.names for parent in (self.folder / name).parents}:
             if (place.exists() or place.is_symlink()) and not place.is_dir():
                 return f"'{place}' is a file"
         ledger = self._ledger()

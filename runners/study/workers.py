@@ -1,63 +1,119 @@
 """Where a study's jobs run: in local processes, or on a Dask cluster."""
 
+import _thread
 import multiprocessing
 import os
-import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
+from multiprocessing import connection
 from typing import Any
 
+import torch
+
+from refpop.common.cores import cores
 from refpop.common.errors import InputError
+from refpop.runners.interrupts import handle_signals, interruptible, stop_if_asked, stopping_when
 from refpop.runners.study.jobs import Job, do
 
 Outcomes = Iterator[tuple[Job, str | None]]  # each with why it failed
 CONNECTION_SECONDS = 10
+# One can use the GPU while the other prepares its step. More would mostly share out its memory.
+WORKERS_PER_GPU = 2
+STOPPED = "it was stopped; repeat the command to continue it"
+_TOLD_TO_STOP = threading.Event()
+
+
+def default_workers(jobs: Sequence[Job], room: int) -> int:
+    """One for each core, as far as `room` in memory and the GPUs allow."""
+    gpus = {gpu for job in jobs for gpu in _gpus_for(job)}
+    return min(cores(), room, WORKERS_PER_GPU * len(gpus) or room)
+
+
+def _gpus_for(job: Job) -> list[str]:
+    device = job.config["device"]
+    if device in ("auto", "cuda") and (count := torch.cuda.device_count()):
+        return [f"cuda:{index}" for index in range(count)]
+    if device == "auto":
+        return ["mps"] * torch.mps.device_count()
+    return [device] * (device != "cpu")
+
+
+def placed(job: Job, worker: int) -> Job:
+    """Workers take the GPUs in turn, and each keeps to its own."""
+    gpus = _gpus_for(job)
+    return replace(job, config=job.config | {"device": gpus[worker % len(gpus)]}) if len(gpus) > 1 else job
 
 
 def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
     """A pool for each worker, so that one that is killed takes only its own job with it."""
-    waiting, others = list(reversed(jobs)), set(multiprocessing.active_children())
-    running: dict[Future[str | None], tuple[Job, ProcessPoolExecutor]] = {}
-    idle: list[ProcessPoolExecutor] = []
+    waiting, idle = list(reversed(jobs)), list(reversed(range(workers)))
+    running: dict[Future[str | None], tuple[Job, int]] = {}
+    pools: dict[int, ProcessPoolExecutor] = {}
+    spawning = multiprocessing.get_context("spawn")
+    listening, speaking = spawning.Pipe(duplex=False)
     try:
         while waiting or running:
-            while waiting and len(running) < workers:
-                pool = (
-                    idle.pop()
-                    if idle
-                    else ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
-                )
-                job = waiting.pop()
-                running[pool.submit(do, job)] = job, pool
+            while waiting and idle:
+                job, worker = waiting.pop(), idle.pop()
+                if worker not in pools:
+                    pools[worker] = ProcessPoolExecutor(1, spawning, _heed_parent, (listening,))
+                running[pools[worker].submit(_do_until_told, placed(job, worker))] = job, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, pool = running.pop(future)
+                job, worker = running.pop(future)
                 try:
                     failure = future.result()
-                    idle.append(pool)
                 except BrokenProcessPool:
                     failure = "its process was killed, perhaps for lack of memory; try fewer --workers"
+                    pools.pop(worker).shutdown()
+                idle.append(worker)
                 yield job, failure
     finally:
-        # Interrupted workers save a checkpoint and stop.
-        for child in set(multiprocessing.active_children()) - others if running else ():
-            with suppress(ProcessLookupError):
-                os.kill(child.pid or os.getpid(), signal.SIGINT)
-        for pool in (*idle, *(pool for _, pool in running.values())):
+        speaking.close()  # workers that are busy save a checkpoint and stop
+        for pool in pools.values():
             pool.shutdown()
+        listening.close()
 
 
-def _end_with_parent() -> None:
-    """A worker that outlived a killed study would keep its run folder locked."""
+def _heed_parent(listening: connection.Connection) -> None:
+    """The parent closes a pipe to say stop, since on Windows a signal would end a worker on the spot."""
 
     def watch() -> None:
+        connection.wait([listening])
+        _TOLD_TO_STOP.set()
+        _thread.interrupt_main()
+        # A worker that outlived a killed study would keep its run folder locked.
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
+    handle_signals(lambda *_: None)  # between jobs there is nothing to stop
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _do_until_told(job: Job) -> str | None:
+    return _do_until(_TOLD_TO_STOP.is_set, job)
+
+
+def _do_until_cancelled(job: Job) -> str | None:
+    """Dask cannot interrupt a task. It marks it as cancelled, when its client says so or is gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    return _do_until(lambda: task.state == "cancelled", job)
+
+
+def _do_until(asked: Callable[[], bool], job: Job) -> str | None:
+    try:
+        with interruptible(), stopping_when(asked):
+            stop_if_asked()
+            return do(job)
+    except KeyboardInterrupt:
+        return STOPPED
 
 
 @contextmanager
@@ -80,13 +136,20 @@ def on_cluster(jobs: Sequence[Job], client: Any) -> Outcomes:
     """Dask hands a lost worker's job to another, which resumes it from its checkpoint."""
     from distributed import as_completed
 
-    futures = {client.submit(do, job, pure=False, priority=-place): job for place, job in enumerate(jobs)}
-    for future in as_completed(list(futures)):
-        try:
-            failure = future.result()
-        except Exception as error:  # it killed several workers, or they could not import it
-            failure = f"{type(error).__name__}: {error}"
-        job = futures.pop(future)
-        if not failure and not job.finished:
-            failure = "its results are not visible here; put --out on a disk that the workers share"
-        yield job, failure
+    futures = {
+        client.submit(_do_until_cancelled, job, pure=False, priority=-place): job
+        for place, job in enumerate(jobs)
+    }
+    try:
+        for future in as_completed(list(futures)):
+            try:
+                failure = future.result()
+            except Exception as error:  # it killed several workers, or they could not import it
+                failure = f"{type(error).__name__}: {error}"
+            job = futures.pop(future)
+            if not failure and not job.finished:
+                failure = "its results are not visible here; put --out on a disk that the workers share"
+            yield job, failure
+    finally:
+        if futures:
+            client.cancel(list(futures))

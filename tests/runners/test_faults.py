@@ -132,3 +132,17 @@ def test_a_diverging_run_names_its_agent_and_leaves_no_results(features, tmp_pat
     assert run_command("--agents", tmp_path / "c.yaml", "--data", features, "--out", tmp_path / "run") == 2
     assert "'wild'" in capsys.readouterr().err
     assert not (tmp_path / "run/results.json").exists()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_that_fills_under_tensorboard_names_the_file_in_one_line(
+    features, tmp_path, monkeypatch, capsys
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tensorboard.summary.writer.record_writer.RecordWriter.write", full)
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(quick_keys()))
+    assert run_command("--agents", tmp_path / "c.yaml", "--data", features, "--out", tmp_path / "run") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"No space left on device: '{tmp_path / 'run' / 'events'}" in line

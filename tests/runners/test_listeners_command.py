@@ -50,10 +50,23 @@ def test_results_hold_every_policy_and_perception_learns_the_labels(finished):
     for scored in policies.values():
         assert list(scored["reward"]) == ["1", "12"]
         assert scored["interval"]["12"][0] < scored["reward"]["12"] < scored["interval"]["12"][1]
+        validation = scored["validation"]
+        assert validation["interval"]["12"][0] < validation["reward"]["12"] != scored["reward"]["12"]
+    assert (
+        policies["bayes"]["validation"]["reward"]["12"]
+        > policies["random"]["validation"]["reward"]["12"] + 0.05
+    )
     errors = [results["perception"][role]["mean_absolute_error"] for role in ("speaker", "listener")]
     assert errors[0] < min(0.15, errors[1])
     labels = load_images(finished.parent / "data").labels
     assert np.load(finished / "scores-speaker.npy")[labels == 0].mean(0).round().tolist() == [0, 1, 1, 0]
+
+
+def test_check_takes_a_listeners_config(finished, capsys):
+    arguments = finished.parent / "quick.yaml", "--data"
+    assert run_command(*arguments, finished.parent / "data", command="check") == 0
+    assert run_command(*arguments, finished.parent / "data/red", command="check") == 2
+    assert "no attribute labels" in capsys.readouterr().err
 
 
 def test_tensorboard_holds_curves_pictures_and_labelled_embeddings(finished):
@@ -90,17 +103,18 @@ def test_bad_input_gives_one_line(photos, tmp_path, capsys, extra, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_ctrl_c_saves_a_policy_half_way(finished, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_a_policy_half_way(finished, tmp_path, monkeypatch, number, status):
     def stopping(*arguments):
         for done, readings in enumerate(train_speaker(*arguments), 1):
             if done == 7:
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(number)
             yield readings
 
     arguments = ["--config", finished / "config.yaml", "--out", tmp_path, "--resume"]
     with monkeypatch.context() as patch:
         patch.setattr("refpop.runners.listeners.train_speaker", stopping)
-        assert run_command(*arguments, command="listeners") == 130
+        assert run_command(*arguments, command="listeners") == status
     assert len(load_file(tmp_path / "checkpoints/epsilon_greedy.safetensors")["marks.reward"]) == 7
     assert run_command(*arguments, command="listeners") == 0
     assert results_of(tmp_path) == results_of(finished)

@@ -1,0 +1,104 @@
+"""What the commands share: choosing a folder, opening a run, and ending well when stopped."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from refpop.common.disk import writing
+from refpop.common.errors import InputError
+from refpop.runners.config.reading import load_config
+from refpop.runners.config.schema import Config, Setting
+from refpop.runners.interrupts import Terminated, interruptible
+from refpop.runners.report.screen import forgiving
+from refpop.runners.store.folder import RunFolder, read_json
+from refpop.runners.store.trust import check_trust_of_file
+from refpop.runners.study.schema import Condition
+
+if TYPE_CHECKING:
+    from refpop.runners.report.terminal import Terminal
+    from refpop.runners.saved import Run
+
+S = TypeVar("S", bound=Setting)
+INTERRUPTED, TERMINATED = 130, 143
+
+
+def prepare(
+    kind: type[S],
+    source: Path | None,
+    example: str,
+    out: Path | None,
+    resume: bool,
+    overrides: list[str] | None,
+    values: dict[str, Any],
+    trust: bool = False,
+) -> tuple[S, RunFolder]:
+    source = source or (RunFolder(out.expanduser()).config if resume and out else None)
+    if source is None:
+        raise InputError(f"{example.split()[0]} is missing; try {example}")
+    config = load_config(kind, source, overrides or (), values)
+    folder = RunFolder.choose(out, source.stem, resume)
+    folder.check(config, resume)
+    if isinstance(config, Config):
+        check_trust_of_file(source, trust, is_a_run=source == folder.config)
+    if config.data.path and not Path(config.data.path).exists():
+        raise InputError(f"data: '{config.data.path}' does not exist; check the path")
+    return config, folder
+
+
+def check_continues(conditions: Sequence[Condition], out: Path, named: bool) -> None:
+    """`study --resume` goes on with the runs that were begun, and never starts changed ones beside them."""
+    manifest, by_name = out.expanduser() / "study.json", {each.name: each for each in conditions}
+    if not manifest.exists() and not named:
+        raise InputError(f"--resume: found no study in '{out}'; name its folder with --out")
+    for run in read_json(manifest)["runs"] if manifest.exists() else ():
+        folder = RunFolder(manifest.parent / run["folder"])
+        if run["condition"] not in by_name:
+            raise InputError(
+                f"--resume: the study had a condition '{run['condition']}'; restore it, or leave --resume out"
+            )
+        if folder.config.exists():
+            folder.check(by_name[run["condition"]].config(run["seed"]), resume=True)
+
+
+@contextmanager
+def on_terminal(if_stopped: str = "") -> Iterator["Terminal"]:
+    from refpop.runners.report.terminal import Terminal
+
+    # Users' parts print too.
+    with interruptible(), redirect_stdout(forgiving(sys.stdout)):
+        terminal = Terminal()
+        try:
+            yield terminal
+        except KeyboardInterrupt as stop:
+            terminal.say(f"Stopped. {if_stopped}")
+            raise typer.Exit(TERMINATED if isinstance(stop, Terminated) else INTERRUPTED) from None
+        finally:
+            terminal.close()
+
+
+@contextmanager
+def watched(folder: RunFolder) -> Iterator["Terminal"]:
+    advice = f"To continue, repeat the command with --resume --out {shlex.quote(str(folder.path))}"
+    with on_terminal(advice) as terminal, writing(folder.path):
+        yield terminal
+        terminal.point_to(folder.path)
+
+
+@contextmanager
+def opened(
+    path: Path, data: str | None, device: str | None, trust: bool
+) -> Iterator[tuple["Run", "Terminal"]]:
+    read_json(RunFolder(path.expanduser()).manifest)
+
+    from refpop.runners.saved import Run
+
+    with on_terminal() as terminal:
+        yield (
+            Run(path, data, device or "auto", terminal.track, trust=trust, on_read=terminal.describe),
+            terminal,
+        )
