@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw
 
 from refpop.common.progress import silent
 from refpop.datasets.inspection import read_files
-from refpop.datasets.layouts import Entry
+from refpop.datasets.layouts.files import Entry
 from refpop.datasets.scenes import list_scenes
 
 FILTERS = ("NEAREST", "BOX", "BILINEAR", "HAMMING", "BICUBIC", "LANCZOS")

@@ -5,14 +5,17 @@ trained on. Other files are the same either way.
 """
 
 import hashlib
+import re
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import get_sampling
 
 from refpop.common.errors import InputError
@@ -29,6 +32,7 @@ IMAGE_SUFFIXES = HEIC_SUFFIXES.union(
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "HEIF")
 LOSSY = ("JPEG", "MPO", "WEBP", "GIF", "AVIF", "HEIF")
 LOSSLESS, DEEP = "lossless", "deep"
+DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]$")
 MAX_PIXELS = 250_000_000
 SKETCH = 16
 
@@ -59,7 +63,8 @@ def decode(
     path: Path, box: Box | None = None, at_least: int | None = None, format_1: bool = False
 ) -> Image.Image:
     """Upright 8-bit RGB, cropped to `box`. A large JPEG may come back smaller, down to `at_least` pixels."""
-    return _as_shown(_upright(path, at_least if box is None else None), box, format_1)
+    shown = _as_shown(*_read(path, at_least if box is None else None, format_1), format_1)
+    return shown if box is None else shown.crop(clip_box(box, shown.size))
 
 
 @cache
@@ -72,15 +77,37 @@ def readable_formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _upright(path: Path, at_least: int | None = None) -> Image.Image:
+def _read(path: Path, at_least: int | None, format_1: bool) -> tuple[Image.Image, NDArray[Any] | None]:
+    """The upright image, and its values if they have more than eight bits."""
     with _open(path) as image:
         if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
+        deep_colour = not format_1 and any(DEEP_COLOUR.match(_raw_mode(tile.args)) for tile in image.tile)
         ImageOps.exif_transpose(image, in_place=True)
-    return image
+    if deep_colour:
+        return image, (256 * np.asarray(image).astype(np.uint16) + _low_bytes(path))[..., :3]
+    return image, np.asarray(image) if image.mode.startswith(("I", "F")) else None
 
 
-def _open(path: Path) -> Image.Image:
+def _raw_mode(arguments: object) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _low_bytes(path: Path) -> NDArray[np.uint8]:
+    """Of 16-bit colour Pillow keeps each high byte. Told the opposite byte order, it keeps the low one."""
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    with _open(path) as image:
+        for number, tile in enumerate(image.tile):
+            mode = _raw_mode(tile.args)
+            mode = mode[:-1] + opposite[mode[-1]]
+            image.tile[number] = tile._replace(
+                args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
+            )
+        ImageOps.exif_transpose(image, in_place=True)
+    return np.asarray(image)
+
+
+def _open(path: Path) -> ImageFile.ImageFile:
     image = Image.open(path, formats=readable_formats())
     if image.width * image.height > MAX_PIXELS:
         image.close()
@@ -88,17 +115,14 @@ def _open(path: Path) -> Image.Image:
     return image
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _as_shown(image: Image.Image, box: Box | None, format_1: bool) -> Image.Image:
-    if _is_deep(image):  # Pillow's own conversion clips at 255
-        image = Image.fromarray((to_eight_bits_in_format_1 if format_1 else to_eight_bits)(np.asarray(image)))
+def _as_shown(image: Image.Image, deep: NDArray[Any] | None, format_1: bool) -> Image.Image:
+    if deep is not None:  # Pillow's own conversion clips at 255
+        levels = (to_eight_bits_in_format_1 if format_1 else to_eight_bits)(deep)
+        image = Image.fromarray(
+            np.dstack([levels, image.getchannel("A")]) if image.mode == "RGBA" else levels
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if box is not None:
-        image = image.crop(clip_box(box, image.size))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -110,20 +134,25 @@ def clip_box(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-def pixel_digest(image: Image.Image) -> str:
-    return hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()[:32]
+def _digest(shown: Image.Image, deep: NDArray[Any] | None, box: Box | None) -> str:
+    """Deep images that differ can be shown alike, so they are told apart by their own values."""
+    left, top, right, bottom = region = clip_box(box or (0, 0, *shown.size), shown.size)
+    if deep is None:
+        pixels = (shown.crop(region) if box else shown).tobytes()
+    else:
+        pixels = deep[top:bottom, left:right].astype("<f8").tobytes()
+    return hashlib.sha256(f"{(right - left, bottom - top)}".encode() + pixels).hexdigest()[:32]
 
 
 def inspect(path: Path, box: Box | None = None, format_1: bool = False) -> Finding:
     try:
-        stored = _upright(path)
-        whole = _as_shown(stored, None, format_1)
+        stored, deep = _read(path, None, format_1)
+        whole = _as_shown(stored, deep, format_1)
         # Copies are told by the whole photograph, since each may come with a slightly different box.
         sketch = whole.resize((SKETCH, SKETCH), Image.Resampling.BOX) if format_1 else resize(whole, SKETCH)
-        # Deep images that differ can be shown alike, so they are told apart by their own values.
-        exact = stored if _is_deep(stored) and not format_1 else whole
-        digest = pixel_digest(exact.crop(clip_box(box, whole.size)) if box else exact)
-        return Finding("", digest, whole.size, _coding(stored), path.stat().st_size, sketch.tobytes())
+        digest = _digest(whole, None if format_1 else deep, box)
+        coding = _coding(stored) if deep is None else DEEP
+        return Finding("", digest, whole.size, coding, path.stat().st_size, sketch.tobytes())
     except UnidentifiedImageError:
         if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in readable_formats():
             return Finding('HEIC files need an extra: pip install "refpop[heic]"')
@@ -140,9 +169,7 @@ def _coding(image: Image.Image) -> str:
     if tables := list(getattr(image, "quantization", {}).values()):
         steps = bytes(min(step, 255) for step in (*tables[0], *tables[-1]))
         return f"JPEG {get_sampling(image)} {steps.hex()}"
-    if image.format in LOSSY:
-        return image.format
-    return DEEP if _is_deep(image) else LOSSLESS
+    return image.format if image.format in LOSSY else LOSSLESS
 
 
 def resize(image: Image.Image, size: int) -> Image.Image:

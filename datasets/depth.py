@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
-OUTLIERS = 0.005  # at each end
 FAINT = 1 / 8  # of the way from black to white
 
 
@@ -20,12 +19,13 @@ def to_eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _black_and_white(values: NDArray[Any]) -> tuple[float, float]:
     """Files seldom say what range they use. A usual one keeps a dim image dimmer than a bright one."""
-    low, bulk_low, bulk_high, high = map(
-        float, np.quantile(values, [0, OUTLIERS, 1 - OUTLIERS, 1], method="nearest")
-    )
-    # A hot pixel, or a code for "no data", would leave no levels for the rest.
-    if 0 < bulk_high - bulk_low < FAINT * (high - low):
-        low, high = bulk_low, bulk_high
+    low, high = float(values.min()), float(values.max())
+    # Saturated pixels, or a code for "no data", would leave no levels for the rest. They still stand out.
+    rest = values[(values > low) & (values < high)]
+    if 2 * len(rest) > len(values):
+        least, most = float(rest.min()), float(rest.max())
+        if 0 < most - least < FAINT * (high - low):
+            low, high = max(low, least - (most - least) / 4), min(high, most + (most - least) / 4)
     black = min(low, 0)
     white = next((usual for usual in USUAL_WHITES if low >= 0 and usual / 4 < high <= usual), high)
     if 0 < high - low < FAINT * (white - black):

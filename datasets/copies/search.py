@@ -63,5 +63,5 @@ def _show_the_same(one: File, other: File, suspect: tuple[float, float]) -> bool
     saved_alike = one_size and copy[1].coding == source[1].coding
     if is_made_from(copy, source, suspect, strict=saved_alike):
         return True
-    either_way = one_size and source[1].lossy and not saved_alike
-    return either_way and is_made_from(source, copy, suspect, strict=True)
+    # At one size, either may have been made from the other.
+    return one_size and source[1].lossy and is_made_from(source, copy, suspect, strict=True)
