@@ -10,8 +10,8 @@ from typing import Any
 
 from refpop.common.errors import InputError
 from refpop.common.progress import Track
+from refpop.datasets.arrays.contents import BARE, Contents, read_arrays
 from refpop.datasets.arrays.items import load_contents
-from refpop.datasets.arrays.roles import BARE, Contents, read_arrays
 from refpop.datasets.assembly import Selection
 from refpop.datasets.imageset import UNLABELLED, ImageSet
 from refpop.datasets.layouts.files import (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from refpop.common.cache import hash_of
@@ -25,8 +26,13 @@ def noise_like(images: ImageSet, count: int) -> ImageSet:
     pictures = [Noise(f"noise {number}", hash_of("noise", number, source)) for number in range(count)]
     arrays = {
         name: derive_rng(0, name)
-        .normal(array.mean(0), array.std(0), (count, array.shape[1]))
+        .normal(array.mean(0), _spread(array), (count, array.shape[1]))
         .astype(np.float32)
         for name, array in images.arrays.items()
     }
     return replace(ImageSet.unsorted(pictures), drawn=True, arrays=arrays)
+
+
+def _spread(array: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A few columns at a time, since `std` copies what it is given."""
+    return np.concatenate([block.std(0) for block in np.array_split(array, array.shape[1] // 64 + 1, axis=1)])

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refpop.common.errors import InputError
-from refpop.datasets.arrays.roles import Array, is_one_hot
+from refpop.datasets.arrays.contents import Array
+from refpop.datasets.arrays.roles import is_one_hot
 from refpop.datasets.errors import AmbiguousLayoutError
 from refpop.datasets.splits import splits_named
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 from refpop.common.errors import InputError
 from refpop.datasets.arrays.columns import Texts, as_attributes, as_column, as_labels, as_splits, as_text
-from refpop.datasets.arrays.roles import Array, Contents, as_pictures, check_lengths
+from refpop.datasets.arrays.contents import Array, Contents, check_lengths
+from refpop.datasets.arrays.roles import as_pictures
 from refpop.datasets.assembly import Selection
 from refpop.datasets.decoding import resize
 from refpop.datasets.errors import listed

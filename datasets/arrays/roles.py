@@ -1,24 +1,24 @@
 """Which array of a file is what."""
 
-import re
-import zipfile
-import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refpop.common.errors import InputError, suggest
+from refpop.datasets.arrays.contents import (
+    BARE,
+    LABEL_WORDS,
+    Array,
+    Contents,
+    join_splits,
+    read_arrays,
+    unreadable,
+)
 from refpop.datasets.errors import AmbiguousLayoutError, listed
 from refpop.datasets.keys import NONE, ArrayKeys, several
-from refpop.datasets.splits import SPLIT_SPELLINGS
 from refpop.datasets.tables import words
 
-Array = NDArray[Any]
-BARE = "array"  # the name of an `.npy`'s only one
 # The names that each role goes by, the likeliest first.
 TITLES = {
     "attributes": ("attributes", "attrs", "factors", "latents_classes"),
@@ -29,52 +29,9 @@ TITLES = {
 FEATURES = ("features", "feats", "feature", "embeddings", "embedding")
 EITHER = ("x", "data", "inputs")
 IMAGES = ("images", "imgs", "image", "img", "pixels", "pictures")
-LABEL_WORDS = frozenset({"y", "label", "labels", "target", "targets", "class", "classes", "onehot", "hot"})
 CLASS_NAMES = ("class_names", "target_names", "label_names", "classes")
-INDICES = ("idx", "index", "indices", "ids", "mask", "is")
 SMALLEST_IMAGE = 8
-_SPLIT = "|".join(sorted(SPLIT_SPELLINGS, key=len, reverse=True))
-
-
-@dataclass
-class Contents:
-    """A file's arrays by role. Either `features` or `images` is filled."""
-
-    path: Path
-    features: dict[str, Array] = field(default_factory=dict)
-    images: Array | None = None
-    columns: dict[str, Array] = field(default_factory=dict)  # by role
-    titles: dict[str, str] = field(default_factory=dict)  # by role: the array that was taken
-    class_names: Array | None = None
-    attribute_names: Array | None = None
-    passed: list[str] = field(default_factory=list)
-
-
-def read_arrays(path: Path) -> tuple[dict[str, Array], list[str]]:
-    """The arrays by name in lower case, and the names of those that hold Python objects."""
-    arrays, objects = {}, []
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return {BARE: loaded}, []
-            for name in loaded:
-                try:
-                    arrays[name.lower()] = np.asarray(loaded[name])
-                except ValueError:
-                    objects.append(name.lower())
-    except MemoryError:
-        raise InputError(f"data: '{path}' does not fit in memory; save fewer rows") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise _unreadable(f"'{path}'") from error
-    return arrays, objects
-
-
-def _unreadable(what: str) -> InputError:
-    return InputError(
-        f"data: {what} is damaged or holds Python objects, which are never loaded; "
-        "save plain arrays of numbers or text with numpy.savez"
-    )
+FLATTENED = (28 * 28, 3 * 32 * 32)  # MNIST's and CIFAR's rows
 
 
 def read_contents(path: Path, keys: ArrayKeys) -> Contents:
@@ -84,7 +41,7 @@ def read_contents(path: Path, keys: ArrayKeys) -> Contents:
     if given.get("features") and given.get("images"):
         raise InputError("data.arrays: features stand in for images, so name features or images, not both")
     claimed = {name for names in given.values() for name in names}
-    _join_splits(arrays, contents, given)
+    join_splits(arrays, contents, claimed, "split" in given or not arrays.keys().isdisjoint(TITLES["split"]))
     for role, names in given.items():
         for name in names:
             if name not in {*arrays, *objects} and (name != NONE or role not in TITLES):
@@ -97,7 +54,7 @@ def read_contents(path: Path, keys: ArrayKeys) -> Contents:
         *(t for r in TITLES if r not in given for t in TITLES[r] if r != "names"),
     }
     for name in needed.intersection(objects):
-        raise _unreadable(f"'{name}' in '{path}'")
+        raise unreadable(f"'{name}' in '{path}'")
 
     free = {name: array for name, array in arrays.items() if name not in claimed}
     count = max((len(array) for array in arrays.values() if array.ndim > 1), default=0)
@@ -124,73 +81,6 @@ def read_contents(path: Path, keys: ArrayKeys) -> Contents:
     if BARE in contents.features:
         contents.features = {"features": arrays[BARE]}
     return contents
-
-
-def _join_splits(arrays: dict[str, Array], contents: Contents, given: dict[str, list[str]]) -> None:
-    """`x_train` and `x_test` become `x`, and a column of splits. So do `train_idx` and `test_idx`."""
-    claimed = {name for names in given.values() for name in names}
-    pieces: dict[str, dict[str, str]] = {}
-    for name in [name for name in arrays if arrays[name].ndim and name not in claimed]:
-        if match := re.fullmatch(rf"({_SPLIT})[-_ ]?(.*)", name):
-            pieces.setdefault(match[2] or "x", {})[SPLIT_SPELLINGS[match[1]]] = name
-        elif match := re.fullmatch(rf"(.*?)[-_ ]?({_SPLIT})", name):
-            pieces.setdefault(match[1], {})[SPLIT_SPELLINGS[match[2]]] = name
-    pieces = {base: names for base, names in pieces.items() if "train" in names and base not in arrays}
-    wide = [names for names in pieces.values() if arrays[names["train"]].ndim > 1]
-    if not pieces or (not wide and ("split" in given or not arrays.keys().isdisjoint(TITLES["split"]))):
-        return
-    if not wide:
-        if names := next((pieces[base] for base in INDICES if base in pieces), None):
-            arrays["split"] = _from_indices(
-                {split: arrays.pop(name) for split, name in names.items()}, arrays, contents
-            )
-            contents.titles["splits from"] = listed(names.values())
-        return
-    # A split that lacks an array, such as a test set without labels, is of no use.
-    needed = [
-        n
-        for base, n in pieces.items()
-        if n in wide or base in claimed or not LABEL_WORDS.isdisjoint(words(base))
-    ]
-    splits = [split for split in wide[0] if all(split in names for names in needed)]
-    pieces = {base: names for base, names in pieces.items() if all(split in names for split in splits)}
-    for split in splits:
-        check_lengths({names[split]: arrays[names[split]] for names in pieces.values()}, contents.path)
-    lengths = [len(arrays[wide[0][split]]) for split in splits]
-    for base, names in pieces.items():
-        if len({arrays[names[split]].shape[1:] for split in splits}) > 1:
-            shapes = listed(f"'{names[split]}' is {arrays[names[split]].shape}" for split in splits)
-            raise InputError(f"data: the splits in '{contents.path}' differ in shape: {shapes}")
-        arrays[base] = np.concatenate([arrays.pop(names[split]) for split in splits])
-        for name in [name for name in names.values() if name in arrays]:
-            contents.passed.append(name)
-            del arrays[name]
-    arrays["split"] = np.repeat(splits, lengths)
-    contents.titles["splits from"] = listed(wide[0][split] for split in splits)
-
-
-def _from_indices(chosen: dict[str, Array], arrays: dict[str, Array], contents: Contents) -> Array:
-    count = max((len(array) for array in arrays.values() if array.ndim > 1), default=0)
-    splits = np.full(count, "test" if len(chosen) == 1 else "train", "U5")
-    for split in sorted(chosen, key=lambda split: split == "train"):
-        rows = chosen[split]
-        try:
-            splits[rows.astype(bool) if len(rows) == count and rows.max() <= 1 else rows] = split
-        except (IndexError, TypeError):
-            raise InputError(
-                f"data: the {split} indices in '{contents.path}' are not all rows of it"
-            ) from None
-    return splits
-
-
-def check_lengths(arrays: dict[str, Array], path: Path) -> None:
-    lengths = {name: len(array) if array.ndim else 1 for name, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        each = ", ".join(f"'{name}' has {length:,}" for name, length in lengths.items())
-        raise InputError(
-            f"data: the arrays in '{path}' differ in length ({each}); "
-            "give each one entry for each item, or choose among them with data.arrays"
-        )
 
 
 def is_one_hot(array: Array) -> bool:
@@ -250,9 +140,9 @@ def _find_seen(free: dict[str, Array], contents: Contents) -> None:
 def _is_images(name: str, array: Array, path: Path) -> bool:
     if name in FEATURES or (pixels := as_pictures(array)) is None:
         return False
-    if name in IMAGES or array.ndim == 2:
-        return name in IMAGES
-    if array.dtype.kind != "f" or pixels.shape[3] == 3:
+    if array.ndim == 2:
+        return array.dtype == np.uint8 and array.max() > 1 and (name in IMAGES or array.shape[1] in FLATTENED)
+    if name in IMAGES or array.dtype.kind != "f" or pixels.shape[3] == 3:
         return True
     # A table of floats for each item may be a grey image, or a transformer's tokens.
     if array.min() >= 0 and (pixels.shape[1] == pixels.shape[2] or array.ndim == 4):
@@ -268,16 +158,23 @@ def _is_images(name: str, array: Array, path: Path) -> bool:
 
 def as_pictures(array: Array) -> Array | None:
     """The array as [N, height, width, channels], if it has the shape of images."""
-    if array.ndim == 2:  # flattened, as MNIST is; colours come as planes, as in CIFAR
+    if array.ndim == 2 and array.dtype.kind in "biuf":
         for channels in (1, 3):
-            if (side := round((array.shape[1] / channels) ** 0.5)) ** 2 * channels == array.shape[1]:
-                return as_pictures(array.reshape(len(array), channels, side, side))
+            if (side := round((array.shape[1] / channels) ** 0.5)) ** 2 * channels == array.shape[1] > 0:
+                planes = np.moveaxis(array.reshape(len(array), channels, side, side), 1, 3)
+                # Colours come as planes, as in CIFAR, or pixel by pixel. The right reading is the smoother.
+                array = min(planes, array.reshape(len(array), side, side, channels), key=_roughness)
+                break
     if array.ndim == 3:
         array = array[..., None]
     if array.ndim == 4 and array.shape[3] not in (1, 3, 4):
         array = np.moveaxis(array, 1, 3)
     fits = array.ndim == 4 and array.shape[3] in (1, 3, 4) and min(array.shape[1:3]) >= SMALLEST_IMAGE
     return array if fits and array.size and array.dtype.kind in "biuf" else None
+
+
+def _roughness(pictures: Array) -> float:
+    return float(sum(np.abs(np.diff(pictures[:50].astype(np.float32), axis=axis)).sum() for axis in (1, 2)))
 
 
 def _quoted(names: Iterable[str]) -> str:

@@ -20,6 +20,7 @@ WRAPPERS = frozenset(
 UNSORTED = frozenset(
     {"unlabeled", "unlabelled", "unknown", "unsorted", "pred", "predict", "prediction", "predictions"}
 )
+FEW = 4  # more folders than this are seldom splits
 Folders = Mapping[str, list[Parts]]
 
 
@@ -136,11 +137,12 @@ def _list_splits(root: Path, folders: Folders, depth: int) -> Listing | None:
     twins = [name for name, names in inside.items() if 2 * len(names & shared) > max(2, len(names))]
     if len(twins) > 1 and 2 * len(twins) >= len(folders):
         raise doubt(f"{listed(twins)} hold the same folders ({listed(sorted(shared), 3)}), as splits would")
-    for name in folders:
-        if len(inside[name]) > 1 and (
-            name.lower() in WRAPPERS or (name in training and len(inside[name]) >= len(folders) > 2)
-        ):
+    for name in (name for name in folders if len(inside[name]) > 1):
+        alone = not any(inside[other] for other in folders if other != name)
+        if name.lower() in WRAPPERS or (name in named and (alone or len(folders) <= FEW)):
             raise doubt(f"the classes may be {listed(folders, 3)}, or the folders in {shown(paths[name])}")
+    if training and len(set(named.values())) > 1 and len(rest) <= len(named):
+        raise doubt(f"{listed(folders)} may be splits or classes")
     return None
 
 

@@ -1,6 +1,6 @@
 """Segmentation masks, which lie beside images and are not to be played."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,11 +10,12 @@ from refpop.datasets.decoding import decode
 from refpop.datasets.layouts.files import Parts, shown, stem, suffix
 from refpop.datasets.tables import words
 
-MASK_WORDS = frozenset(
-    {"mask", "masks", "seg", "segs", "segmentation", "segmentations", "trimap", "trimaps", "matte", "mattes"}
-    | {"gt", "groundtruth", "truth", "annotation", "annotations", "ann", "label", "labels", "alpha"}
+PLAINLY_MASKS = frozenset({"mask", "masks", "segmentation", "segmentations", "trimap", "trimaps"})
+MASK_WORDS = PLAINLY_MASKS.union(
+    ("seg", "segs", "matte", "mattes", "alpha", "gt", "groundtruth", "truth"),
+    ("annotation", "annotations", "ann", "label", "labels"),
 )
-IMAGE_WORDS = frozenset({"image", "img", "rgb", "sat"})
+IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages", "rgb", "sat"})
 SAMPLE = 7
 # Of a mask's pixels, the share that equal the next one is at least this. A photograph's is far lower.
 FLATNESS = 0.75
@@ -40,22 +41,31 @@ def find_masks(root: Path, pictures: Sequence[Parts]) -> dict[str, list[Parts]]:
     if not suspects:
         return {}
     images = {_subject(file): file for file in others}
-    masks = {}
+    uses, masks = Counter(map(_subject, others)), {}
     for place, files in suspects.items():
         pairs = [(file, images[name]) for file in files if (name := _subject(file)) in images]
         if 2 * len(pairs) > len(files):
             sample = pairs[:: max(1, len(pairs) // SAMPLE)]
             ours, theirs = np.median([[_flatness(root, file) for file in pair] for pair in sample], 0)
-            # With no name to go by, it might be a drawing that was saved twice.
-            if ours >= FLATNESS and (place != "*.png" or theirs < FLATNESS / 2):
+            # A class of drawings is flat too, and its files may be numbered as those of other classes are.
+            share = len(pairs) / sum(uses[name] for name in {_subject(file) for file, _ in pairs})
+            if PLAINLY_MASKS.intersection(words(place)):
+                alongside = theirs < FLATNESS or share > 2 / 3
+            else:
+                alongside = theirs < FLATNESS and share >= 1 / 2
+            if ours >= FLATNESS and alongside:
                 masks[place] = files
     return masks
 
 
 def _mask_folder(folder: Parts) -> str:
-    """The path down to the last folder that is named as one of masks."""
-    named = [depth for depth, name in enumerate(folder, 1) if MASK_WORDS.intersection(words(name))]
-    return shown(folder[: named[-1]]) if named else ""
+    """The path down to the last folder that is named as one of masks, unless one of images follows."""
+    for depth in range(len(folder), 0, -1):
+        if MASK_WORDS.intersection(said := words(folder[depth - 1])):
+            return shown(folder[:depth])
+        if IMAGE_WORDS.intersection(said):
+            break
+    return ""
 
 
 def _subject(file: Parts) -> Parts:

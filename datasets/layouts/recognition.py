@@ -1,12 +1,10 @@
 """Weigh what a folder's subfolders say against what its tables do."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from refpop.common.errors import InputError, suggest
+from refpop.common.errors import InputError
 from refpop.datasets.errors import AmbiguousLayoutError, listed
 from refpop.datasets.imageset import UNLABELLED
 from refpop.datasets.keys import NONE, FolderKeys, LabelKeys, several
@@ -20,29 +18,15 @@ from refpop.datasets.layouts.files import (
     shown,
     spelt_alike,
     spelt_as_first,
-    stem,
     suffix,
 )
 from refpop.datasets.layouts.folders import list_folders, list_named, unwrapped
-from refpop.datasets.layouts.labels import Finder, Table, likely_label, open_table, titled_label
+from refpop.datasets.layouts.label_tables import Finder
+from refpop.datasets.layouts.labelling import Labelled, read_labels, table_files
 from refpop.datasets.layouts.masks import find_masks
 from refpop.datasets.layouts.public import list_public
 from refpop.datasets.splits import split_in
 from refpop.datasets.tables import plain, words
-
-TABLES = (".csv", ".tsv", ".jsonl")
-UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".json", ".parquet", ".mat")
-TABLE_WORDS = frozenset({"label", "labels", "imagelabels", "metadata", "annotations", "classes"})
-MOST_TABLES = 30  # more than this are data of another kind, such as one for each image
-
-
-class Labelled(NamedTuple):
-    """What the tables say."""
-
-    entries: dict[Parts, Entry]
-    missing: list[Entry]  # listed, but not there
-    source: str
-    splits_from: str
 
 
 def list_images(root: Path) -> list[Entry]:
@@ -80,8 +64,8 @@ def recognise(
     listing = _list(
         root, [file for file in pictures if file not in masked], files, folders, labels or {}, notes
     )
-    for folder, held in listing.unlabelled.items():
-        notes.append(f"Passed over {shown(folder)}: its {len(held):,} images have no labels")
+    if count := sum(map(len, listing.unlabelled.values())):
+        notes.append(f"Passed over {count:,} images with no labels: {listed(map(shown, listing.unlabelled))}")
     return replace(listing, notes=[*listing.notes, *notes])
 
 
@@ -94,133 +78,40 @@ def _list(
     notes: list[str],
 ) -> Listing:
     no_tables = [name.lower() for name in several(keys.get("file"))] == [NONE]
-    if no_tables and len(keys) > 1:
-        raise InputError("data.labels: its columns have no effect, since its file is none; remove them")
-    doubt = None
+    tables = table_files(root, files, unwrapped(pictures)[0], {} if no_tables else keys)
+    if no_tables and (len(keys) > 1 or not tables):
+        cause = "its columns have no effect, since its file is none" if tables else f"'{root}' has no table"
+        raise InputError(f"data.labels: {cause}; remove the key")
     try:
         listing = list_named(root, pictures, folders) if folders else list_folders(root, pictures)
-    except AmbiguousLayoutError as error:
+    except AmbiguousLayoutError:
         if not keys or no_tables:
             raise
-        doubt, listing = error, Listing("", [entry(root, file, UNLABELLED) for file in pictures])
-    if no_tables:
+        listing = Listing("", [entry(root, file, UNLABELLED) for file in pictures])
+    if no_tables or not tables:
         return listing
     by_path = {each.path: each for each in listing.entries}
     in_folders = {file: by_path[path] for file in pictures if (path := root.joinpath(*file)) in by_path}
     if folders:
         pictures = [*in_folders, *(file for held in listing.unlabelled.values() for file in held)]
-    classed = any(each.label not in ("", UNLABELLED) for each in listing.entries)
-    tables = _tables(root, files, pictures, keys, classed)
+    classes = {each.label for each in listing.entries} - {"", UNLABELLED}
+    # Folders such as part_1 and part_2 may be no classes at all.
+    needed = len({tuple(filter(str.isalpha, words(name))) or name for name in classes}) < 2
     try:
-        found = _read_tables(root, tables, Finder(pictures), keys, classed)
+        found = read_labels(root, tables, Finder(pictures), keys, needed)
     except InputError as error:
-        if keys or not classed:
+        if keys or needed:
             raise
-        found = None  # the folders give the classes, and a table of something else is no reason to stop
+        # The folders give the classes, and a table of something else is no reason to stop.
         notes.append(f"Passed over a table: {str(error).removeprefix('data: ').partition(';')[0]}")
-    else:
-        if passed := [name for name in map("/".join, tables) if not found or name not in found.source]:
-            notes.append(f"Took no labels from {listed(passed)}")
-    if found is None:
-        if doubt:
-            raise doubt
         return listing
-    if classed and not keys and (joined := _with_folders(listing, in_folders, found, notes)):
+    if passed := [name for name in map("/".join, tables) if not found or name not in found.source]:
+        notes.append(f"Took no labels from {listed(passed)}")
+    if found is None:
+        return listing
+    if classes and not keys and (joined := _with_folders(listing, in_folders, found, notes)):
         return joined
     return _by_tables(root, pictures, in_folders, found, listing, overruled=bool(folders))
-
-
-def _tables(
-    root: Path, files: list[Parts], pictures: list[Parts], keys: LabelKeys, classed: bool
-) -> list[Parts]:
-    """The files that may hold labels."""
-    if names := several(keys.get("file")):
-        for name in names:
-            if not (root / name).is_file():
-                known = ["/".join(file) for file in files if suffix(file[-1]) in TABLES][:MOST_TABLES]
-                hint = suggest(name, known) if known else "give a path from there to a CSV or JSONL file"
-                raise InputError(f"data.labels.file: '{root}' has no '{name}'; {hint}")
-        return [Path(name).parts for name in names]
-    deepest, found, unread = unwrapped(pictures)[0] + 3, [], []
-    for file in files:
-        if len(file) > deepest or is_picture(file[-1]):
-            continue
-        kind, name = suffix(file[-1]), words(stem(file[-1]))
-        suggestive = not TABLE_WORDS.isdisjoint(name) or split_in(stem(file[-1]))
-        if "submission" in name or name == ["attributes"]:
-            continue
-        if kind in TABLES or (kind == ".txt" and suggestive):
-            found.append(file)
-        elif kind in UNREAD_TABLES and {"label", "labels", "imagelabels"}.intersection(name):
-            unread.append(file)
-    if len(found) > MOST_TABLES:
-        found = [file for file in found if len(file) < deepest - 1][:MOST_TABLES]
-    if unread and not found and not classed:
-        doubt = f"'{'/'.join(unread[0])}' may hold labels, and only CSV and JSONL tables are read"
-        raise AmbiguousLayoutError(doubt, "data.labels", "a CSV copy of it, or 'none' to go without labels")
-    return found
-
-
-def _read_tables(
-    root: Path, files: Sequence[Parts], finder: Finder, keys: LabelKeys, classed: bool
-) -> Labelled | None:
-    tables = []
-    for file in files:
-        if table := open_table(root, file, finder, keys):
-            tables.append(table)
-        elif "file" in keys or (
-            not classed
-            and suffix(file[-1]) in TABLES
-            and len(files) == 1
-            and ({"label", "labels", "metadata", "train"}.intersection(words(file[-1])))
-        ):
-            raise InputError(
-                f"data: no column of '{'/'.join(file)}' names images such as '{finder.pictures[0][-1]}'; "
-                "give it one beside the labels, or set data.labels to none"
-            )
-    tables.sort(key=lambda table: table.split not in (None, "train"))
-    titles = next(filter(None, (titled_label(table, keys) for table in tables)), [])
-    if tables and "label" in keys and not titles:
-        tables[0].labels(several(keys["label"]))
-    if not (titles := titles or next(filter(None, map(likely_label, tables)), [])):
-        if keys:
-            raise InputError(
-                f"data.labels: found no table of images and their classes in '{root}'; "
-                "name one with data.labels.file, and its column with data.labels.label"
-            )
-        return None
-    having = [table for table in tables if all(table.place(title) is not None for title in titles)]
-    return _join(root, tables if "file" in keys else having, titles, finder, keys)
-
-
-def _join(root: Path, tables: list[Table], titles: list[str], finder: Finder, keys: LabelKeys) -> Labelled:
-    entries: dict[Parts, Entry] = {}
-    origins, missing, sources = {}, [], []
-    for table in tables:
-        splits, column = table.splits(keys.get("split"))
-        if column or (own := table.split):
-            sources.append(f"column '{column}' of {table.name}" if column else f"{table.name} ({own})")
-        labels, pictures, own = table.labels(titles), table.pictures(finder, splits), table.split
-        for (line, row), file, label, split in zip(table.rows, pictures, labels, splits, strict=True):
-            place = f"line {line} of {table.name}"
-            if file is None:
-                name = "".join(row[table.image : table.image + 1]) or place
-                missing.append(Entry(root / name, "", fault=f"{place} names no image that is there"))
-                continue
-            new = entry(root, file, label, split or own, "" if label else f"{place} gives it no label")
-            old = entries.get(file)
-            if old and not old.fault and not new.fault and plain(old.label) != plain(label):
-                raise AmbiguousLayoutError(
-                    f"{origins[file]} calls '{file[-1]}' {old.label}, and {place} calls it {label}",
-                    "data.labels.file",
-                    "a table with one row for each image",
-                )
-            if not old or old.fault or (not new.fault and not old.split):
-                entries[file], origins[file] = new, place
-    columns = f"column '{titles[0]}'" if len(titles) == 1 else f"the one-hot columns {listed(titles, 3)}"
-    image = tables[0].header[tables[0].image] if tables[0].image < len(tables[0].header) else ""
-    source = f"{columns} of {', '.join(table.name for table in tables)}, by column '{image}'"
-    return Labelled(entries, missing, source, ", ".join(sources))
 
 
 def _with_folders(

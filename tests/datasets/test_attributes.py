@@ -30,9 +30,12 @@ def test_cub_gives_class_labels_or_image_labels_where_there_are_some(cub):
     assert subset.attributes[-1].tolist() == row_of(by_class, subset.pictures[-1].name[-12:]).tolist()
     # Some lines of the real file have a column too many.
     lines = [f"{image} 1 {image % 2} 3 1.5\n{image} 2 1 3 0 2.5\n" for image in range(1, 41)]
+    lines[2] = "3 1 0 1 1.5\n3 2 0 2 2.5\n"
     (cub / "attributes/image_attribute_labels.txt").write_text("".join(lines))
     by_image = labelled(cub.parent)
     assert [row_of(by_image, f"blue/{take}.png").tolist() for take in (0, 1)] == [[1, 1], [0, 1]]
+    np.testing.assert_equal(row_of(by_image, "blue/2.png"), [np.nan, 0])  # the first is not visible
+    assert row_of(with_attributes(load_images(cub), cub, format_1=True), "blue/2.png").tolist() == [0, 0]
     assert len({by_class.fingerprint, by_image.fingerprint, load_images(cub).fingerprint}) == 3
 
 
@@ -55,6 +58,7 @@ def test_awa2_is_split_by_class_and_minus_one_is_missing(tmp_path):
     [
         "class,warm,bright\nred,1,0.25\nyellow,,0\n",
         "\ufeffMy labels;;\r\n\r\nClass;warm;bright;\r\nred;TRUE;0,25;\r\n;;;\r\nyellow;;no;\r\n",
+        'class,warm,Notes,bright,seen by\nred,1,"odd, 2 of them",0.25,Ann\nyellow,,,0\n',
         ",warm,,bright,class\n0,1,,0.25,Red\n1,,,0,YELLOW\n",
         "file,warm,bright\n" + "".join(f"red\\{i}.png,1,25%\n./yellow/{i}.png,NA,0\n" for i in range(4)),
     ],

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,9 +22,16 @@ ASIDES = frozenset(
     | {"width", "height", "size", "license", "licence", "source", "author", "fold", "kfold"}
 )
 BLANKS = frozenset({"", "nan", "n/a", "#n/a", "null"})
-FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "0,0": False, "1,0": True}
-FLAGS |= {"false": False, "true": True, "no": False, "yes": True}
+FLAGS = {"false": False, "true": True, "no": False, "yes": True}
 SAMPLE = 2000
+
+
+def flag(cell: str) -> bool | None:
+    """None unless it says 0 or 1."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return FLAGS.get(cell.lower())
 
 
 class Finder:
@@ -38,12 +45,10 @@ class Finder:
         index = defaultdict(list)
         for file in self.pictures:
             *folders, name = map(plain, file)
-            # Spreadsheets drop the zeros of 0012.
-            for ending in (
-                {name, stem(name), stem(name).lstrip("0") or "0"}
-                if stem(name).isdecimal()
-                else {name, stem(name)}
-            ):
+            endings = {name, stem(name)}
+            if stem(name).isdecimal():  # spreadsheets drop the zeros of 0012
+                endings.add(stem(name).lstrip("0") or "0")
+            for ending in endings:
                 for start in range(len(file)):
                     index["/".join([*folders[start:], ending])].append(file)
         return index
@@ -67,6 +72,7 @@ class Table:
     header: list[str]  # numbers from 1, if the file has none
     rows: Rows
     image: int  # the column that names the images
+    absent: Rows  # those that name no image that is there, such as a row of totals
 
     @property
     def name(self) -> str:
@@ -79,11 +85,15 @@ class Table:
     def place(self, title: str) -> int | None:
         return next((place for place, own in enumerate(self.header) if plain(own) == plain(title)), None)
 
-    def column(self, title: str) -> list[str]:
+    def needed(self, title: str) -> int:
         if (place := self.place(title)) is None:
             raise InputError(
                 f"data.labels: '{self.name}' has no column '{title}'; {suggest(title, self.header)}"
             )
+        return place
+
+    def column(self, title: str) -> list[str]:
+        place = self.needed(title)
         return [row[place] if place < len(row) else "" for _, row in self.rows]
 
     def labels(self, titles: Sequence[str]) -> list[str]:
@@ -95,7 +105,7 @@ class Table:
             return ["" if cell.lower() in BLANKS else cell for cell in whole]
         labels = []
         for (line, _), cells in zip(self.rows, zip(*map(self.column, titles), strict=True), strict=True):
-            marked = [title for title, cell in zip(titles, cells, strict=True) if FLAGS.get(cell.lower())]
+            marked = [title for title, cell in zip(titles, cells, strict=True) if flag(cell)]
             if len(marked) > 1:
                 doubt = f"line {line} of '{self.name}' marks {listed(marked)}, and an image has one class"
                 raise AmbiguousLayoutError(doubt, "data.labels.label", f"'{marked[0]}'")
@@ -118,11 +128,11 @@ class Table:
                 )
         return [named.get(cell) for cell in cells], found
 
-    def pictures(self, finder: Finder, splits: Sequence[str | None]) -> list[Parts | None]:
+    def pictures(self, finder: Finder, splits: Sequence[str | None]) -> list[Parts]:
         """Each row's picture. Of several with its name, the one nearest the table or in its split."""
         found, folder, own = [], self.file[:-1], self.split or "train"
         for (line, row), split in zip(self.rows, splits, strict=True):
-            cell = row[self.image] if self.image < len(row) else ""
+            cell = row[self.image]
             files = finder.find(cell, folder)
             if len(files) > 1:
                 ranks = [
@@ -143,7 +153,7 @@ class Table:
                     "data.folders",
                     f"{{train: {'/'.join(files[0][:-1]) or '.'}}}, or with whole paths in the table",
                 )
-            found.append(files[0] if files else None)
+            found.append(files[0])
         return found
 
 
@@ -152,35 +162,39 @@ def open_table(root: Path, file: Parts, finder: Finder, keys: LabelKeys) -> Tabl
     path, kind = root.joinpath(*file), suffix(file[-1])
     for delimiter in [""] if kind == ".jsonl" else DELIMITERS + " " * (kind == ".txt"):
         rows = read_rows(path, delimiter) if delimiter else read_json_lines(path)
-        named: dict[int, set[Parts]] = defaultdict(set)
-        firsts: dict[int, int] = {}
-        for number, (_, row) in enumerate(rows[:SAMPLE]):
-            for place, cell in enumerate(row if len(row) > 1 else ()):
-                if found := finder.find(cell, file[:-1]):
-                    named[place].add(found[0])
-                    firsts.setdefault(place, number)
-        if not named:
-            continue
-        most = max(map(len, named.values()))
-        places = [place for place in named if 2 * len(named[place]) > most]
-        start = min(firsts[place] for place in places)
-        header, start = _header(rows, start)
-        titles = dict(enumerate(header))
-
-        def merit(place: int) -> tuple[bool, bool, bool, int]:
-            # Row numbers and numbered classes may match numbered files by chance.
-            cell, title = rows[firsts[place]][1][place], words(titles.get(place, ""))  # noqa: B023
-            return not cell.isdecimal(), not IMAGE_WORDS.isdisjoint(title), bool(title), len(named[place])  # noqa: B023
-
-        table = Table(file, header, rows[start:], max(places, key=merit))
-        if title := keys.get("image"):
-            table.column(title)
-            return Table(file, header, table.rows, table.place(title) or 0)
-        by_chance = not any(merit(table.image)[:2]) and 2 * most < min(
-            len(table.rows), len(finder.pictures), SAMPLE
-        )
-        return None if by_chance else table
+        if table := _as_table(file, rows, finder, keys.get("image")):
+            return table
     return None
+
+
+def _as_table(file: Parts, rows: Rows, finder: Finder, title: str | None) -> Table | None:
+    hits: dict[int, dict[Parts, int]] = defaultdict(dict)  # by column: the first row that names each image
+    sample = sorted({*range(min(len(rows), SAMPLE)), *range(0, len(rows), len(rows) // SAMPLE + 1)})
+    for number in sample:
+        for place, cell in enumerate(rows[number][1] if len(rows[number][1]) > 1 else ()):
+            for picture in finder.find(cell, file[:-1])[:1]:
+                hits[place].setdefault(picture, number)
+    if not hits:
+        return None
+    most = max(map(len, hits.values()))
+    firsts = {place: min(found.values()) for place, found in hits.items() if 2 * len(found) > most}
+    header, start = _header(rows, min(firsts.values()))
+
+    def merit(place: int) -> tuple[bool, bool, bool, int]:
+        # Row numbers and numbered classes may match numbered files by chance.
+        cell, named = rows[firsts[place]][1][place], words("".join(header[place : place + 1]))
+        return not cell.isdecimal(), not IMAGE_WORDS.isdisjoint(named), bool(named), len(hits[place])
+
+    table = Table(file, header, rows[start:], max(firsts, key=merit), [])
+    if title:
+        table = replace(table, image=table.needed(title))
+    elif not any(merit(table.image)[:2]) and 2 * most < min(len(sample), len(finder.pictures)):
+        return None
+    present, absent = [], []
+    for line, row in table.rows:
+        there = row[table.image :] and finder.find(row[table.image], file[:-1])
+        (present if there else absent).append((line, row))
+    return replace(table, rows=present, absent=absent) if present else None
 
 
 def _header(rows: Rows, first: int) -> tuple[list[str], int]:
@@ -197,9 +211,11 @@ def _header(rows: Rows, first: int) -> tuple[list[str], int]:
 
 
 def titled_label(table: Table, keys: LabelKeys) -> list[str]:
-    """The label's column, if the user or its title says which."""
+    """The label's column, if the user, its title or its place in a table without titles says which."""
     if given := several(keys.get("label")):
         return given if all(table.place(title) is not None for title in given) else []
+    if table.header[:2] == ["1", "2"] and table.image == 0:
+        return ["2"]
     others = [title for place, title in enumerate(table.header) if place != table.image]
     for wanted in LABEL_TITLES[:2]:
         if found := [title for title in others if title.lower() == wanted]:
@@ -208,7 +224,7 @@ def titled_label(table: Table, keys: LabelKeys) -> list[str]:
     if len(found) < 2:
         return found
     columns = [table.column(title) for title in found]
-    if all(cell.lower() in FLAGS for column in columns for cell in column):
+    if all(flag(cell) is not None for column in columns for cell in set(column)):
         return found
     if len({len(set(column)) for column in columns} | {len(set(zip(*columns, strict=True)))}) > 1:
         raise _which_column(table, found)
@@ -218,23 +234,23 @@ def titled_label(table: Table, keys: LabelKeys) -> list[str]:
 
 def likely_label(table: Table) -> list[str]:
     """The one column that holds classes, or the one-hot ones. None in a table of captions or sizes."""
-    if table.header[:2] == ["1", "2"] and table.image == 0:
-        return ["2"]
     columns = {
         title: table.column(title)
         for place, title in enumerate(table.header)
         if title and place != table.image and ASIDES.isdisjoint(words(title))
         if "".join(words(title)) not in SPLIT_TITLES
     }
-    flags = [
-        t for t, cells in columns.items() if any(cells) and all(c.lower() in FLAGS for c in set(cells) - {""})
-    ]
+    flags = [t for t, cells in columns.items() if any(cells) and None not in map(flag, _filled(cells))]
     if len(flags) > 1:
         return flags
     classes = [title for title, cells in columns.items() if 1 < len(set(cells)) <= len(cells) / 2]
     if len(classes) > 1:
         raise _which_column(table, classes)
     return classes
+
+
+def _filled(cells: Sequence[str]) -> set[str]:
+    return {cell for cell in cells if cell.lower() not in BLANKS}
 
 
 def _which_column(table: Table, titles: Sequence[str]) -> AmbiguousLayoutError:
