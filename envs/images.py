@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refpop.common.errors import InputError, suggest
+from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import SPLITS, ImageSet
+from refpop.datasets.inspection import copies_among
 from refpop.datasets.loading import load_images
 
 Data = str | Path | ImageSet | None
@@ -33,27 +35,33 @@ def choose_images(data: Data, split: str, observations: Iterable[object], needed
             there = _splits_in(run, images)
             agreed = {name: ours[np.isin(there[ours], (name, ""))] for name, ours in images.splits.items()}
             images = replace(images, splits=agreed)
+            fresh = np.delete(agreed[split], _learned_from(run, images, split))
+            images = replace(images, splits=agreed | {split: fresh})
     if (left := len(images.splits[split])) < offered:
         cause = (
             f"{offered - left} of the {offered} images of the {split} split are in another split of a run "
-            "whose features or agent you gave"
+            "whose features or agent you gave, or are copies of such images"
         )
         if left < needed:
-            raise InputError(f"split: {cause}, which leaves too few; use runs with one split, or other data")
-        warnings.warn(f"{cause}, and are left out", stacklevel=2)
+            raise InputError(f"split: {cause}; too few are left, so use runs with one split, or other data")
+        warnings.warn(f"{cause}; they are left out", stacklevel=2)
     return images
 
 
 def refuse_seen(observations: object, images: ImageSet, split: str) -> None:
     """For a player that joins held-out games which are already fixed."""
     run = images_behind(observations)
-    if run is None or run is images or split == "train":
-        return
-    if seen := np.isin(_splits_in(run, images)[images.splits[split]], SPLITS[: SPLITS.index(split)]).sum():
+    if run is not None and run is not images and (seen := len(_learned_from(run, images, split))):
         raise InputError(
             f"partner: its run learned from {seen} of these {len(images.splits[split])} {split} images; "
             "use runs with one split, or play them in an env, which leaves those images out"
         )
+
+
+def _learned_from(run: ImageSet, images: ImageSet, split: str) -> list[int]:
+    """Positions within the split of what the run trained on, for a test also validated on, and of copies."""
+    earlier = [run.pictures[image] for name in SPLITS[: SPLITS.index(split)] for image in run.splits[name]]
+    return sorted(copies_among([images.pictures[image] for image in images.splits[split]], earlier))
 
 
 def _starting_images(data: Data, runs: list[ImageSet]) -> ImageSet:
@@ -65,7 +73,14 @@ def _starting_images(data: Data, runs: list[ImageSet]) -> ImageSet:
                 "data: the two roles' runs have no image in common; say which images to play with"
             )
         return runs[0]
-    images = load_images(data)
+    try:
+        images = load_images(data)
+    except InputError:
+        # A run may have read this folder with the help of keys that the env does not take.
+        for run in runs:
+            if data is not None and _was_read_from(run, Path(data).expanduser()):
+                return run
+        raise
     for run in runs:
         there = _splits_in(run, images)
         known = np.count_nonzero(there)
@@ -80,6 +95,13 @@ def _starting_images(data: Data, runs: list[ImageSet]) -> ImageSet:
             merged = np.where(there == "", _splits_in(images, images), there)
             return replace(images, splits={name: np.flatnonzero(merged == name) for name in SPLITS})
     return images
+
+
+def _was_read_from(run: ImageSet, folder: Path) -> bool:
+    return all(
+        isinstance(picture, Photograph) and (folder / picture.name).resolve() == picture.path.resolve()
+        for picture in run.pictures
+    )
 
 
 def _splits_in(run: ImageSet, images: ImageSet) -> NDArray[np.str_]:

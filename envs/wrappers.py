@@ -74,7 +74,7 @@ class _EqualSpaces:
 
     def _widen(self, agent: str, observation: Any, acts: bool) -> NDArray[np.float32]:
         role, vector = self._roles[agent], np.zeros(self._size, np.float32)
-        vector[self._observation_part[role]] = spaces.flatten(self._observed[role], observation)
+        vector[self._observation_part[role]] = np.asarray(spaces.flatten(self._observed[role], observation))
         vector[self._flag[role] - len(self._flag)] = acts
         return vector
 

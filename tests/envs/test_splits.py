@@ -8,6 +8,7 @@ import numpy as np
 import pettingzoo
 import pytest
 from helpers import quick_keys
+from PIL import Image
 
 import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
@@ -61,6 +62,33 @@ def test_an_image_set_loses_the_images_that_the_run_has_in_another_split(photos)
     with pytest.warns(UserWarning, match="16 of the 20 images of the test split are in another split"):
         shown = dealt("test", data=other, observations=Learned(run))
     assert shown == digests(run, "test") & digests(other, "test")
+
+
+def test_saving_the_training_images_again_does_not_make_them_a_test(photos, tmp_path):
+    run = load_images(photos, seed=1)
+    for picture in run.pictures:
+        (tmp_path / picture.name).parent.mkdir(exist_ok=True)
+        Image.open(picture.path).save((tmp_path / picture.name).with_suffix(".jpg"), quality=95)
+    with pytest.warns(UserWarning, match="or are copies"):
+        env = gymnasium.make(
+            "refpop/Sender-v0", data=tmp_path, observations=Learned(run), split="test", distractors=1
+        )
+    ours, theirs = (
+        {images.pictures[image].name[:-4] for image in images.splits["test"]}
+        for images in (env.unwrapped.game.images, run)
+    )
+    assert set() < ours <= theirs
+
+
+def test_a_folder_that_needs_keys_is_read_as_the_run_read_it(photos, tmp_path):
+    for picture in load_images(photos).pictures:
+        part = "first" if int(picture.path.stem) < 15 else "second"
+        (tmp_path / "data" / part / picture.name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(picture.path, tmp_path / "data" / part / picture.name)
+    with pytest.raises(InputError, match="settle it"):
+        dealt("test", data=tmp_path / "data")
+    run = load_images(tmp_path / "data", folders={"train": "first", "test": "second"})
+    assert dealt("test", data=tmp_path / "data", observations=Learned(run)) == digests(run, "test")
 
 
 def test_two_runs_play_on_what_both_held_out_or_are_refused(photos):
