@@ -1,9 +1,9 @@
 """The ways in which a run saved in format 1 may have read its data. Its fingerprint tells which it was."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -42,10 +42,9 @@ NOTE = "The data is read as this run read it, which is not how a new run would"
 
 def readings(
     root: Path, selection: Selection, recorded: Mapping[str, Any], track: Track
-) -> Iterator[ImageSet]:
+) -> Iterator[Callable[[], ImageSet]]:
     if root.is_file():
-        with suppress(InputError):
-            yield _noted(_arrays(root, selection))
+        yield partial(_arrays, root, selection)
         return
     trained, labelled = set(recorded["training_classes"]), recorded["clusters"] is None
     likely = [
@@ -55,12 +54,7 @@ def readings(
     ]
     # Class folders may have been renamed since, so their names only say what to try first.
     for listing in sorted(likely, key=lambda each: len(trained - {entry.label for entry in each.entries})):
-        with suppress(InputError):
-            yield _noted(load_listing(root, listing, selection, track, format_1=True))
-
-
-def _noted(images: ImageSet) -> ImageSet:
-    return replace(images, account=[*images.account, NOTE])
+        yield partial(load_listing, root, replace(listing, notes=[NOTE]), selection, track, format_1=True)
 
 
 def _arrays(path: Path, selection: Selection) -> ImageSet:
@@ -77,7 +71,8 @@ def _arrays(path: Path, selection: Selection) -> ImageSet:
     contents.features = {name: arrays.pop(name) for name in wide}
     if not wide:
         raise InputError(f"data: '{path}' holds no features")
-    return load_contents(contents, selection, labels_as_printed=True)
+    images = load_contents(contents, selection, labels_as_printed=True)
+    return replace(images, account=[*images.account, NOTE])
 
 
 def _listings(root: Path) -> Iterator[Listing]:

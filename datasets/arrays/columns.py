@@ -100,7 +100,7 @@ def _grouped(values: NDArray[np.float32], titles: list[str]) -> list[str]:
     """Neighbouring columns of which every item has exactly one are the values of one factor."""
     names: list[str] = []
     width, factor = values.shape[1], 0
-    flags = np.isin(values, (0, 1)).all(0)
+    flags = [np.isin(column, (0, 1)).all() for column in values.T]
     while (start := len(names)) < width:
         end, marks = start, np.zeros(len(values))
         while end < width and flags[end] and (marks + values[:, end]).max() <= 1:

@@ -71,9 +71,9 @@ def read_contents(path: Path, keys: ArrayKeys) -> Contents:
         _find_labels(
             free, count, contents, seen=bool(claimed & {*given.get("features", ()), *given.get("images", ())})
         )
-    if names := given.get("images"):
+    if names := given.get("images", []):
         contents.images, contents.titles["images"] = arrays[names[0]], names[0]
-    elif names := given.get("features"):
+    elif names := given.get("features", []):
         contents.features = {name: arrays[name] for name in names}
     else:
         _find_seen(free, contents)

@@ -90,7 +90,8 @@ def _is_ours(path: Path) -> bool:
 
 def branches(files: Iterable[Parts], depth: int) -> tuple[dict[str, list[Parts]], list[Parts]]:
     """Of files that share their first `depth` folders: those in each next folder, and those in none."""
-    folders, loose = defaultdict(list), []
+    folders: dict[str, list[Parts]] = defaultdict(list)
+    loose: list[Parts] = []
     for file in files:
         (folders[file[depth]] if len(file) > depth + 1 else loose).append(file)
     return dict(folders), loose

@@ -37,7 +37,8 @@ def _strays(root: Path, files: Sequence[Parts]) -> list[Entry]:
 
 def unwrapped(pictures: Sequence[Parts]) -> tuple[int, list[Parts], list[Parts]]:
     """How many folders wrap the data, as archives unpack; the data; and any odd picture beside a wrapper."""
-    depth, files, outside = 0, list(pictures), []
+    depth, files = 0, list(pictures)
+    outside: list[Parts] = []
     while True:
         folders, loose = branches(files, depth)
         inner = next(iter(folders.values()), [])

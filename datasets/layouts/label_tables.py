@@ -104,8 +104,8 @@ class Table:
             whole = (cell[:-2] if cell.endswith(".0") and cell[:-2].isdecimal() else cell for cell in cells)
             return ["" if cell.lower() in BLANKS else cell for cell in whole]
         labels = []
-        for (line, _), cells in zip(self.rows, zip(*map(self.column, titles), strict=True), strict=True):
-            marked = [title for title, cell in zip(titles, cells, strict=True) if flag(cell)]
+        for (line, _), marks in zip(self.rows, zip(*map(self.column, titles), strict=True), strict=True):
+            marked = [title for title, cell in zip(titles, marks, strict=True) if flag(cell)]
             if len(marked) > 1:
                 doubt = f"line {line} of '{self.name}' marks {listed(marked)}, and an image has one class"
                 raise AmbiguousLayoutError(doubt, "data.labels.label", f"'{marked[0]}'")
@@ -190,7 +190,8 @@ def _as_table(file: Parts, rows: Rows, finder: Finder, title: str | None) -> Tab
         table = replace(table, image=table.needed(title))
     elif not any(merit(table.image)[:2]) and 2 * most < min(len(sample), len(finder.pictures)):
         return None
-    present, absent = [], []
+    present: Rows = []
+    absent: Rows = []
     for line, row in table.rows:
         there = row[table.image :] and finder.find(row[table.image], file[:-1])
         (present if there else absent).append((line, row))

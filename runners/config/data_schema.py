@@ -37,6 +37,9 @@ class Labels(Section):
     @model_validator(mode="before")
     @classmethod
     def _file_alone(cls, given: Any) -> Any:
+        # Where --set adds a key to a name that stood alone, the name arrives as `type`.
+        if isinstance(given, dict):
+            return {"file" if key == "type" else key: value for key, value in given.items()}
         return {"file": given} if isinstance(given, str | list) else given
 
 

@@ -1,9 +1,9 @@
 """From a config's `data` and `vision` to images, views and trunks. Both games start here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,29 +35,48 @@ def reopen_images(
     config: Setting, manifest: Mapping[str, Any], track: Track = silent, folder: Path | None = None
 ) -> ImageSet:
     """The images that the run in `folder` was trained on, with its clusters or, for listeners, attributes."""
-    listeners, refusal, nearest = isinstance(config, ListenersConfig), None, []
-    try:
-        today = [make_images(config, track)]
-    except InputError as error:
-        today, refusal = [], error
-    data = config.data
-    selection = Selection(data.max_classes, data.split, config.seed)
-    earlier = format_1.readings(Path(data.path), selection, manifest, track) if data.path else ()
-    for images in chain(today, earlier):
-        for old in (False, True) if listeners and len(images) == manifest["images"] else ():
-            if matches(labelled := with_attributes(images, data.path, format_1=old), manifest):
-                return labelled
-        if not listeners and matches(images, manifest):
-            return images if images.labelled else with_clusters(images, np.array(manifest["clusters"]))
+    refusals, nearest = [], []
+    for read in _readings(config, manifest, track):
+        try:
+            images = read()
+            if found := _as_recorded(images, config, manifest):
+                return found
+        except InputError as error:
+            refusals += [] if nearest else [error]
+            continue
         differing = {picture.digest for picture in images.pictures}.symmetric_difference(manifest["digests"])
         nearest.append((len(differing), change(images, manifest)))
-    if refusal and (not nearest or manifest.get("format") != 1):
-        raise refusal
+    if refusals and (not nearest or manifest.get("format") != 1):
+        raise refusals[0]
     run = f"'{folder}'" if folder else "this run"
     raise InputError(
         f"data: the images or their labels differ from those that {run} was trained on "
         f"({min(nearest)[1]}); restore them, or start a new run"
     )
+
+
+def _readings(config: Setting, manifest: Mapping[str, Any], track: Track) -> Iterator[Callable[[], ImageSet]]:
+    """Today's, and then the ways in which an earlier version may have read the data."""
+    yield partial(make_images, config, track)
+    if (data := config.data).path:
+        selection = Selection(data.max_classes, data.split, config.seed)
+        yield from format_1.readings(Path(data.path), selection, manifest, track)
+
+
+def _as_recorded(images: ImageSet, config: Setting, manifest: Mapping[str, Any]) -> ImageSet | None:
+    if len(images) != manifest["images"]:
+        return None
+    if isinstance(config, ListenersConfig):
+        forms = (with_attributes(images, config.data.path, format_1=old) for old in (False, True))
+        return next((each for each in forms if matches(each, manifest)), None)
+    if not matches(images, manifest):
+        return None
+    if not images.labelled:
+        return with_clusters(images, np.array(manifest["clusters"]))
+    # An array's classes may have been spelt otherwise, such as 1.0 for 1.
+    names = [images.class_names[label] for label in images.training_classes]
+    respelt = images.arrays and manifest.get("format") == 1 and names != manifest["training_classes"]
+    return None if respelt else images
 
 
 def make_views(config: Setting, images: ImageSet, hardware: Hardware, at_least: int = 1) -> Views:

@@ -54,12 +54,12 @@ def test_how_a_folder_is_wrapped_linked_or_saved_changes_nothing(photos, tmp_pat
         for file in (photos / name).iterdir():
             Image.open(file).save(inner / name / f"写真 {file.stem}{suffix}", lossless=True)
     shutil.copy(photos / "green/0.png", inner / "red/.ipynb_checkpoints")
-    (inner / "red" / "phone.HEIC").touch()
+    (inner / "red" / "camera.NEF").touch()
     (inner / "docs").mkdir()
     (inner / "docs" / "LICENCE.txt").touch()
     images = load_images(inner.parent)
     assert images.fingerprint == load_images(photos).fingerprint
-    assert images.skipped_files == {"download/red/phone.HEIC": ".HEIC files are not read; save it as JPEG"}
+    assert images.skipped_files == {"download/red/camera.NEF": ".NEF files are not read; save it as JPEG"}
 
 
 def test_resized_and_recompressed_copies_are_left_out(tmp_path):
