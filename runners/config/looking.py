@@ -35,7 +35,8 @@ def reopen_images(
     config: Setting, manifest: Mapping[str, Any], track: Track = silent, folder: Path | None = None
 ) -> ImageSet:
     """The images that the run in `folder` was trained on, with its clusters or, for listeners, attributes."""
-    refusals, nearest = [], []
+    refusals: list[InputError] = []
+    nearest: list[tuple[int, str]] = []
     for read in _readings(config, manifest, track):
         try:
             images = read()
