@@ -12,14 +12,13 @@ from refpop.common.errors import InputError
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.newcomer_schema import NewcomerKeys
 from refpop.runners.config.own_parts import remember
-from refpop.runners.config.reading import load_config, read_tree, validate, with_overrides
+from refpop.runners.config.reading import validate, with_overrides
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import absolute
 from refpop.runners.report.text import printable
-from refpop.runners.shell import check_continues, on_terminal, opened, prepare, watched
+from refpop.runners.shell import check_continues, load_any, on_terminal, opened, prepare, watched
 from refpop.runners.store.folder import RUNS, RunFolder
-from refpop.runners.store.trust import check_trust_of_file
-from refpop.runners.study.schema import Study, load_study
+from refpop.runners.study.schema import load_study
 
 app = typer.Typer(
     help="Populations of agents that see differently invent a language.",
@@ -167,9 +166,9 @@ def evaluate(
         from refpop.runners.report.summaries import summarise_evaluation
         from refpop.runners.saved import Run
 
-        other = against and Run(
-            against, None, device or "auto", terminal.track, trust=trust, on_read=saved.on_read
-        )
+        other = None
+        if against:
+            other = Run(against, None, device or "auto", terminal.track, trust=trust, on_read=saved.on_read)
         choices = data and absolute(data), distractors, against and absolute(str(against)), *data_keys.items()
         default = saved.folder.path / ("evaluation" + f"-{hash_of(choices)[:8]}" * any(choices))
         outputs = saved.outputs(out, default, FILES, choices)
@@ -254,27 +253,19 @@ def check(
     trust: Trust = False,
 ) -> None:
     """Try a config or a study, its images and your own parts, and say what it would need."""
-    given, values, folder = read_tree(config).keys(), {"data.path": data}, RunFolder.fresh(config.stem)
-    keys: Config | ListenersConfig | None = None
-    if given & (Study.model_fields.keys() - Config.model_fields.keys()):
-        load_study(config, overrides or (), values)
-    elif "agents" not in given and given & (ListenersConfig.model_fields.keys() - Config.model_fields.keys()):
-        keys = load_config(ListenersConfig, config, overrides or (), values)
-    else:
-        keys = load_config(Config, config, overrides or (), values)
-        check_trust_of_file(config, trust)
+    values, folder = {"data.path": data}, RunFolder.fresh(config.stem)
+    keys = load_any(config, overrides or (), values, trust)
 
     from refpop.runners.listeners import rehearse_listeners
+    from refpop.runners.study.running import check_study
     from refpop.runners.train import rehearse
 
     with on_terminal() as terminal:
         if isinstance(keys, Config):
             rehearse(keys, folder, terminal)
-        elif keys:
+        elif isinstance(keys, ListenersConfig):
             rehearse_listeners(keys, folder, terminal)
         else:
-            from refpop.runners.study.running import check_study
-
             check_study(config, overrides or (), values, terminal)
         terminal.say("No fault found")
 

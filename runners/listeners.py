@@ -240,7 +240,7 @@ def _test(
     track: Track,
 ) -> dict[str, Any]:
     keys, seed = config.evaluation, derive_seed(config.seed, "test")
-    scored = _rewards(speaker, game, "test", config, track) | {"vi": None, "vi_random": None}
+    scored: dict[str, Any] = _rewards(speaker, game, "test", config, track) | {"vi": None, "vi_random": None}
     for games, mean in scored["reward"].items():
         writer.add_scalar(f"reward_by_practice_games/{policy}", mean, games)
     longest = max(keys.practice_games)

@@ -69,7 +69,7 @@ def newcomer(run: Run, keys: NewcomerKeys, out: Path) -> dict[str, Any]:
             for agent in by_kind.values()
         ],
     }
-    results = {
+    results: dict[str, Any] = {
         "role": keys.role,
         "encoder": stranger.encoder_kind,
         "backbone": None if run.images.arrays else arena.vision(given).backbone,
@@ -115,7 +115,10 @@ def _learn(
         cycle, turn = divmod(step, len(pairs))
         return [pairs[derive_rng(seed, "turns", cycle).permutation(len(pairs))[turn]]]
 
-    steps, senders, receivers = config.train.steps, *(sorted(set(side)) for side in zip(*pairs, strict=True))
+    steps, senders, receivers = (
+        arena.schedule.steps,
+        *(sorted(set(side)) for side in zip(*pairs, strict=True)),
+    )
     schedule = Schedule(
         steps,
         config.train.batch_size,

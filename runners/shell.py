@@ -11,13 +11,14 @@ import typer
 
 from refpop.common.disk import writing
 from refpop.common.errors import InputError
-from refpop.runners.config.reading import load_config
+from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.schema import Config, Setting
 from refpop.runners.interrupts import Terminated, interruptible
 from refpop.runners.report.screen import forgiving
 from refpop.runners.store.folder import RunFolder, read_json
 from refpop.runners.store.trust import check_trust_of_file
-from refpop.runners.study.schema import Condition
+from refpop.runners.study.schema import Condition, Study, load_study
 
 if TYPE_CHECKING:
     from refpop.runners.report.terminal import Terminal
@@ -48,6 +49,19 @@ def prepare(
     if config.data.path and not Path(config.data.path).exists():
         raise InputError(f"data: '{config.data.path}' does not exist; check the path")
     return config, folder
+
+
+def load_any(file: Path, overrides: Sequence[str], values: dict[str, Any], trust: bool) -> Setting | Study:
+    """A study or either game's config, told apart by the keys that only they have."""
+    given = read_tree(file).keys()
+    unusual = given - Config.model_fields.keys()
+    if unusual & Study.model_fields.keys() and "agents" not in given:
+        return load_study(file, overrides, values)[0]
+    if unusual & ListenersConfig.model_fields.keys() and "agents" not in given:
+        return load_config(ListenersConfig, file, overrides, values)
+    config = load_config(Config, file, overrides, values)
+    check_trust_of_file(file, trust)
+    return config
 
 
 def check_continues(conditions: Sequence[Condition], out: Path, named: bool) -> None:

@@ -44,6 +44,8 @@ def import_own(module: str) -> ModuleType:
 def places_of(module: str) -> list[Path]:
     """The file or folders of its top-level package, found without running any of it."""
     top = module.partition(".")[0]
+    if not top.isidentifier():
+        return []
     if loaded := sys.modules.get(top):
         folders, file = getattr(loaded, "__path__", None), getattr(loaded, "__file__", None)
     elif spec := _on_the_path(top) or PathFinder.find_spec(top, [str(Path.cwd())]):

@@ -33,7 +33,10 @@ def _is_ours(events: Path) -> bool:
 
 
 class _Writer(SummaryWriter):
-    def _get_file_writer(self) -> FileWriter:
+    file_writer: Any
+    all_writers: Any
+
+    def _get_file_writer(self) -> Any:
         if self.file_writer is None:
             self.file_writer = _File(Path(self.log_dir))
             self.all_writers = {self.log_dir: self.file_writer}

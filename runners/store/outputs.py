@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from refpop.common.cache import hash_file, hash_of
 from refpop.common.errors import InputError
-from refpop.runners.store.folder import FORMAT, write_atomically
+from refpop.runners.store.folder import write_atomically
+from refpop.runners.store.migrations import FORMAT
 
 # In each folder of results: by file name, the options that it was made with and what it may hold.
 LEDGER = ".refpop-outputs.json"

@@ -3,7 +3,6 @@
 import json
 import sys
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
 
 from refpop.common.cache import CHECKSUMS, MARK, cache_root, hash_file
@@ -63,7 +62,9 @@ def _own_in_format_1(path: str, folder: RunFolder) -> bool:
         return bool(places) and all(place.parent == Path.cwd() for place in places) and _cached_here(folder)
     # Defined by the user's script or module itself, and not merely imported into it.
     names = path.partition(":")[2].partition("#")[0].split(".")
-    part = reduce(lambda owner, name: getattr(owner, "__dict__", {}).get(name), names, module)
+    part: object = module
+    for name in names:
+        part = getattr(part, "__dict__", {}).get(name)
     users = module.__name__ == "__main__" or (bool(places) and not module.__name__.startswith("refpop."))
     return users and getattr(part, "__module__", None) == module.__name__
 

@@ -100,6 +100,8 @@ def test_resuming_a_study_refuses_to_start_another(features, tmp_path, monkeypat
         capsys.readouterr()
         return run_command("s.yaml", "--data", features, *more, command="study"), capsys.readouterr().err
 
+    assert run_command("s.yaml", "--data", features, command="check") == 0
+    assert run_command("s.yaml", "--data", features, "--set=game.distractors=999", command="check") == 2
     assert "found no study" in refusal("--resume")[1]
     assert refusal()[0] == 1
     (run,) = yaml.safe_load((tmp_path / "runs/s/study.json").read_text())["runs"]

@@ -118,7 +118,13 @@ def test_a_run_of_format_1_opens_on_evidence_that_it_is_the_users_own(
     own_parts.load_part("trust_parts:size", "metrics")
     Run(run)
     config = (run / "config.yaml").read_text()
-    for borrowed in ("os:getcwd", "trust_parts:getcwd", "json:dumps", "refpop.common.cache:cache_root"):
+    for borrowed in (
+        "os:getcwd",
+        "trust_parts:getcwd",
+        "json:dumps",
+        ".up:size",
+        "refpop.common.cache:cache_root",
+    ):
         (run / "config.yaml").write_text(config.replace("trust_parts:size", borrowed))
         with pytest.raises(InputError, match="--trust"):
             Run(run)
