@@ -144,5 +144,7 @@ def test_95_of_100_thumbnails_of_birds_are_found(tmp_path, size, suffix, options
         shutil.copy(bird, tmp_path / f"{n}.jpg")
         save_smaller(bird, size, FILTERS[n % len(FILTERS)], tmp_path / f"{n}_small.{suffix}", **options)
     found = copies_in(tmp_path)
-    assert found.items() <= {(f"{n}_small.{suffix}", f"{n}.jpg") for n in range(100)}
+    # Of a photograph that is small already, either file may be the one kept.
+    pairs = [{f"{n}_small.{suffix}", f"{n}.jpg"} for n in range(100)]
+    assert all(set(pair) in pairs for pair in found.items())
     assert len(found) >= 95
