@@ -118,9 +118,9 @@ def _open(path: Path) -> ImageFile.ImageFile:
 def _as_shown(image: Image.Image, deep: NDArray[Any] | None, format_1: bool) -> Image.Image:
     if deep is not None:  # Pillow's own conversion clips at 255
         levels = (to_eight_bits_in_format_1 if format_1 else to_eight_bits)(deep)
-        image = Image.fromarray(
-            np.dstack([levels, image.getchannel("A")]) if image.mode == "RGBA" else levels
-        )
+        if image.mode == "RGBA":
+            levels = np.dstack([levels, np.asarray(image)[..., 3]])
+        image = Image.fromarray(levels)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

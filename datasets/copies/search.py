@@ -35,7 +35,7 @@ def find_sources(files: Sequence[File], allowed: Allowed, track: Track) -> dict[
 
     def possible(ours: Indices, theirs: Indices) -> NDArray[np.bool_]:
         # Lossless files of one size differ only where someone meant them to.
-        return allowed(ours, theirs) & shows[ours] & (lossy[ours] | (kind[ours] != kind[theirs]))
+        return np.asarray(allowed(ours, theirs) & shows[ours] & (lossy[ours] | (kind[ours] != kind[theirs])))
 
     def confirm(image: int) -> int | None:
         for place, other in enumerate(candidates[image]):
