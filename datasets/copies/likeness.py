@@ -26,6 +26,7 @@ STRIP = 32 * BLOCK
 TIMES_COMPRESSION, LEVELS, SHARE_AT_ONE_SIZE, SHARE_RESIZED = 1.1, 1.2, 0.08, 0.12
 # An unknown filter or an earlier compression leaves a faint grain all over, and more in the worst block.
 FAINT, TIMES_GRAIN, MOST_MISFIT = 1.15, 3, 3.0
+LEAST_GRAIN, COARSER = 0.4, 4
 STAND_IN_QUALITY = 50  # of the JPEG that stands for another lossy format
 YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)
 
@@ -61,6 +62,18 @@ def is_made_from(copy: File, source: File, suspect: tuple[float, float], strict:
         row, column = divmod(int(misfits.argmax()), misfits.shape[1])
         x, y, bar = (column + 0.5) * BLOCK, (row + 0.5) * BLOCK, min(1.5 + leeway, MOST_MISFIT)
     return False
+
+
+def share_an_original(one: File, other: File) -> bool:
+    """Whether two files of one size differ by a faint grain all over, and by nothing coarser."""
+    if min(one[1].size) < COARSER * GLANCE:
+        return False
+    fine = decode(one[0]), decode(other[0])
+    ours, theirs = (np.asarray(image.reduce(COARSER)) for image in fine)
+    if _misfits(ours, theirs, LOSSLESS, SHARE_AT_ONE_SIZE)[0].max() > 1:
+        return False
+    grains = _misfits(np.asarray(fine[0]), np.asarray(fine[1]), one[1].coding, SHARE_AT_ONE_SIZE)[1]
+    return bool(LEAST_GRAIN <= np.median(grains) <= FAINT)
 
 
 def _glance_start(middle: float, side: int) -> int:

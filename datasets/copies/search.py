@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from refpop.common.cores import cores
 from refpop.common.progress import Track
-from refpop.datasets.copies.likeness import File, is_made_from
+from refpop.datasets.copies.likeness import File, is_made_from, share_an_original
 from refpop.datasets.copies.neighbours import Allowed, Indices, nearest
 from refpop.datasets.decoding import SKETCH, Finding
 
 CANDIDATES = 3
 # Between sketches, in levels of 255: over the whole, and at any one spot of files that were saved alike.
 MOST_OVERALL, MOST_IF_SAVED_ALIKE = 10, 8
+MOST_IF_TWINS = 2  # of one size, each made from an original that is absent
 
 
 def fineness(found: Finding) -> tuple[int, bool, int, str]:
@@ -45,6 +46,9 @@ def find_sources(files: Sequence[File], allowed: Allowed, track: Track) -> dict[
                 continue
             row, column = divmod(int(difference.argmax()) // 3, SKETCH)
             if _show_the_same(files[image], files[other], ((column + 0.5) / SKETCH, (row + 0.5) / SKETCH)):
+                return other
+            twins = lossy[image] and files[image][1].size == files[other][1].size
+            if twins and difference.max() <= MOST_IF_TWINS and share_an_original(files[image], files[other]):
                 return other
         return None
 

@@ -76,6 +76,15 @@ def test_among_near_alike_renderings_a_thumbnail_goes_with_its_own(tmp_path):
     assert copies_in(tmp_path) == {"copy.jpg": "3.jpg"}
 
 
+@pytest.mark.parametrize(("moved", "copies"), [(0, 1), (1, 0)])
+def test_a_faint_grain_alone_does_not_tell_two_files_apart(tmp_path, moved, copies):
+    for n in range(2):
+        grain = np.random.default_rng(n).normal(0, 0.8, (320, 480, 1))
+        pixels = np.rint(np.asarray(drawn((480, 320), n * moved)) + grain).astype(np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"{n}.jpg", quality=98)
+    assert len(copies_in(tmp_path)) == copies
+
+
 def test_the_copy_in_train_is_kept_even_if_it_is_the_smallest(tmp_path):
     for split in ("train", "test"):
         (tmp_path / split).mkdir()
@@ -148,3 +157,9 @@ def test_95_of_100_thumbnails_of_birds_are_found(tmp_path, size, suffix, options
     pairs = [{f"{n}_small.{suffix}", f"{n}.jpg"} for n in range(100)]
     assert all(set(pair) in pairs for pair in found.items())
     assert len(found) >= 95
+
+
+@pytest.mark.photographs
+def test_the_cowbird_that_cub_holds_twice_is_found():
+    [folder] = Path(os.environ["REFPOP_CUB"]).glob("**/images/026.Bronzed_Cowbird")
+    assert copies_in(folder) == {"Bronzed_Cowbird_0025_796213.jpg": "Bronzed_Cowbird_0074_24045.jpg"}
