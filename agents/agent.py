@@ -1,31 +1,30 @@
 """An agent: what it sees, and the roles that it can play."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from refpop.agents.learners import Learner
+from refpop.agents.learners import Direct, Gumbel, Learner
 from refpop.agents.listener_model import ListenerModel
-from refpop.agents.receivers import Receiver
-from refpop.agents.senders import Sender, greedy, unit_vector
+from refpop.agents.perception import Percept, Perception, as_perception
+from refpop.agents.receivers import Receiver, RecurrentReceiver
+from refpop.agents.senders import Choose, RecurrentSender, Sender, Utterance, greedy, unit_vector
+from refpop.common.errors import InputError
+from refpop.common.hardware import initialising
+from refpop.common.seeds import derive_seed
 from refpop.envs.channel import Channel
-from refpop.envs.rules import Deal
 
-# (distinct messages [U, L], which one is heard in each game [K, games]) -> choices [K, games]
-Pointer = Callable[[Tensor, Tensor], Tensor]
-ROWS_PER_PASS = 512
-PRODUCTS_PER_LOOK_UP = 32
+LossTerm = Callable[[Any], Tensor]  # from an `Outcome` to a cost for each game
+MOST_ROWS_PER_PASS, MOST_LOGITS_PER_PASS = 512, 2**23
 
 
-class Player(Protocol):
-    """Whoever can sit an exam."""
-
-    def describe_images(self, images: Tensor) -> Tensor: ...
-
-    def pointer(self, deal: Deal) -> Pointer: ...
+def rows_per_pass(channel: Channel) -> int:
+    """How many messages to work on at once, so that memory does not grow with the vocabulary."""
+    return max(1, min(MOST_ROWS_PER_PASS, MOST_LOGITS_PER_PASS // (channel.vocab_size * channel.max_length)))
 
 
 class Speaker(nn.Module):
@@ -35,80 +34,110 @@ class Speaker(nn.Module):
         super().__init__()
         self.sender, self.learner, self.listener_model = sender, learner, listener_model
 
+    def forward(self, seen: Percept, choose: Choose, embedding: Tensor | None = None) -> Utterance:
+        """To the partners in `embedding` [..., B, E], or to a stranger."""
+        features, concepts = seen
+        if model := self.listener_model:
+            embedding = model.stranger(features.shape[:-1]) if embedding is None else embedding
+            features, concepts = model(seen, embedding)
+        utterance: Utterance = self.sender(features, choose, *[concepts] * self.sender.reads_concepts)
+        return utterance
+
 
 @dataclass(eq=False)
 class Agent:
     name: str
-    place: int  # in its population
-    encoder_kind: str
-    table: Tensor  # [rows, D]: its encoder's scaled features for every view; row i is image i
+    perception: Perception
     channel: Channel
-    speaker: Speaker | None
-    receiver: Receiver | None
-    learning_rate: float
+    speaker: Speaker | None = None
+    receiver: Receiver | None = None
+    learning_rate: float | None = None  # in place of the trainer's
     update_probability: float = 1.0
-    concepts: int = 0  # the table's last columns hold z', which only its sender reads
+    sender_losses: Sequence[LossTerm] = ()
+    receiver_losses: Sequence[LossTerm] = ()
+    number: int = -1  # in its population, for a sender that is told who listens; -1 is a stranger
+    encoder_kind: str = "precomputed"
 
-    @property
-    def receiver_table(self) -> Tensor:
-        return self.table[:, : self.table.shape[1] - self.concepts]
+    @classmethod
+    def build(
+        cls,
+        name: str,
+        perception: Perception | Tensor | ArrayLike,
+        channel: Channel,
+        *,
+        sender: Callable[..., Sender] | None = RecurrentSender,
+        receiver: Callable[..., Receiver] | None = RecurrentReceiver,
+        learner: Callable[[], Learner] = Gumbel,
+        listener_model: Callable[[int, Channel], ListenerModel] | None = None,
+        seed: int = 0,
+        born: int = 0,
+        **fields: Any,
+    ) -> Self:
+        """An untrained agent, whose start follows from `seed`, its name and the step at which it is `born`.
+
+        Parts are classes, or `functools.partial`s of them with options. Without a role, pass None.
+        """
+        sees, identity = as_perception(perception), (name, born) if born else (name,)
+        agent = cls(name, sees, channel, **fields)
+        if sender:
+            with initialising(derive_seed(seed, "sender", *identity)):
+                reads = getattr(getattr(sender, "func", sender), "reads_concepts", False)
+                if reads and not sees.concept_width:
+                    raise InputError(
+                        f"agents: the sender of '{name}' needs concepts, and its encoder has none; "
+                        "use protopnet or concept_whitening"
+                    )
+                speaks = sender(sees.width, channel, **({"concepts": sees.concept_width} if reads else {}))
+                learns = Direct() if channel.continuous else learner()
+                model = listener_model(sees.width + sees.concept_width, channel) if listener_model else None
+                agent.speaker = Speaker(speaks, learns, model)
+        if receiver:
+            with initialising(derive_seed(seed, "receiver", *identity)):
+                agent.receiver = receiver(sees.width, channel)
+        return agent
 
     @property
     def listener_model(self) -> ListenerModel | None:
         return self.speaker.listener_model if self.speaker else None
 
-    def roles(self) -> dict[str, nn.Module]:
-        roles = {"speaker": self.speaker, "receiver": self.receiver}
-        return {name: role for name, role in roles.items() if role is not None}
+    @property
+    def device(self) -> torch.device:
+        return [*self.perception.buffers(), *self.perception.parameters(), torch.empty(0)][0].device
+
+    def modules(self) -> dict[str, nn.Module]:
+        """All that can learn, by the names that a checkpoint has for them."""
+        modules = {"speaker": self.speaker, "receiver": self.receiver, "perception": self.perception}
+        return {name: module for name, module in modules.items() if module is not None}
+
+    def to(self, device: torch.device) -> Self:
+        for module in self.modules().values():
+            module.to(device)
+        return self
 
     @torch.no_grad()
-    def describe(self, features: Tensor, embedding: Tensor | None = None) -> Tensor:
-        """The greedy message [B, L] for each of [B, D], to the partners in `embedding` or to a stranger."""
+    def say(self, seen: Percept | Tensor, embedding: Tensor | None = None) -> Tensor:
+        """The greedy message [B, L] for each row, to the partners in `embedding` or to a stranger."""
         if self.speaker is None:
-            raise ValueError(f"agent '{self.name}' has no sender")
-        if model := self.listener_model:
-            features = model(features, model.stranger(len(features)) if embedding is None else embedding)
-        choose = unit_vector if self.channel.continuous else greedy
-        symbols: Tensor = self.speaker.sender.eval()(features, choose).symbols
-        return symbols if self.channel.continuous else self.channel.transmit(symbols.argmax(-1))
+            raise InputError(f"agent '{self.name}' has no sender")
+        seen = self.perception.parted(seen) if isinstance(seen, Tensor) else seen
+        channel, size, said = self.channel, rows_per_pass(self.channel), []
+        for start in range(0, len(seen.features), size):
+            part = slice(start, start + size)
+            symbols = self.speaker.eval()(
+                seen.map(lambda values, part=part: values[part]),  # type: ignore[misc]
+                unit_vector if channel.continuous else greedy,
+                None if embedding is None else embedding[part],
+            ).symbols
+            said.append(symbols if channel.continuous else channel.transmit(symbols.argmax(-1)))
+        return torch.cat(said)
 
     @torch.no_grad()
-    def read(self, messages: Tensor) -> Tensor:
-        """The query [B, H] for each of the messages [B, L]."""
-        return self._listening().read(self.channel.as_vectors(self.channel.transmit(messages)))
+    def see(self, items: Tensor | ArrayLike) -> Percept:
+        """Its plain view of the items with these indices [...], with no noise."""
+        items = torch.as_tensor(items, device=self.device)
+        parts = [self.perception.eval()(part) for part in items.flatten().split(8 * MOST_ROWS_PER_PASS)]
+        return Percept.merged(torch.cat, parts).map(lambda values: values.unflatten(0, items.shape))
 
-    @torch.no_grad()
-    def see(self, features: Tensor) -> Tensor:
-        """The key [M, H] for each of [M, D]."""
-        return self._listening().see(features[:, : self.receiver_table.shape[1]])
-
-    def describe_images(self, images: Tensor, embedding: Tensor | None = None) -> Tensor:
-        parts = [slice(start, start + ROWS_PER_PASS) for start in range(0, len(images), ROWS_PER_PASS)]
-        return torch.cat(
-            [
-                self.describe(self.table[images[part]], None if embedding is None else embedding[part])
-                for part in parts
-            ]
-        )
-
-    def pointer(self, deal: Deal) -> Pointer:
-        """Looks at the deal's images once, for all the senders that it will hear."""
-        keys = torch.cat([self.see(self.table[rows]) for rows in deal.pool.split(ROWS_PER_PASS)])
-
-        def point(messages: Tensor, heard: Tensor) -> Tensor:
-            queries = torch.cat([self.read(part) for part in messages.split(ROWS_PER_PASS)])
-            if len(queries) * len(keys) <= PRODUCTS_PER_LOOK_UP * deal.slots.numel():
-                return (queries @ keys.T)[heard[..., None], deal.slots].argmax(-1)
-            # Among many images, most of those products would never be looked at.
-            games = max(1, 16 * ROWS_PER_PASS // deal.slots.shape[1])
-            parts = zip(heard.split(games, -1), deal.slots.split(games), strict=True)
-            return torch.cat(
-                [(keys[shown] * queries[said][..., None, :]).sum(-1).argmax(-1) for said, shown in parts], -1
-            )
-
-        return point
-
-    def _listening(self) -> Receiver:
-        if self.receiver is None:
-            raise ValueError(f"agent '{self.name}' has no receiver")
-        return self.receiver.eval()
+    def describe(self, items: Tensor | ArrayLike) -> Tensor:
+        """The greedy message [N, L] for each of the items with these indices, all zeros after its end."""
+        return self.say(self.see(items))

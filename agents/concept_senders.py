@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from refpop.agents.lstm import LSTMCell
-from refpop.agents.senders import LOGIT_SCALE, Choose, RecurrentSender, Sender, Utterance
+from refpop.agents.senders import LOGIT_SCALE, Choose, Published, RecurrentSender, Sender, Utterance
 from refpop.common.errors import InputError
 from refpop.envs.channel import Channel
 
@@ -20,19 +19,17 @@ class LatentAttentionSender(RecurrentSender):
     stackable = reads_concepts = True
 
     def __init__(self, features: int, channel: Channel, *, concepts: int, **options: Any) -> None:
-        super().__init__(features, channel, cell=LSTMCell, **options)
-        self.widths = [features, concepts]
+        super().__init__(features, channel, **options)
         self.attention = nn.Parameter(torch.randn(concepts, channel.max_length * channel.vocab_size))
 
-    def forward(self, features: Tensor, choose: Choose) -> Utterance:
-        features, concepts = features.split(self.widths, -1)
+    def forward(self, features: Tensor, choose: Choose, concepts: Tensor) -> Utterance:  # type: ignore[override]
         return self.unroll(features, choose, (concepts @ self.attention.softmax(-2)).chunk(self.length, -1))
 
-    def active_concepts(self, features: Tensor, messages: Tensor) -> Tensor:
+    def active_concepts(self, concepts: Tensor, messages: Tensor) -> Tensor:
         """[B, L]: the concept that adds most to the weight of each symbol that was said."""
         shares = self.attention.softmax(0).T.unflatten(0, (self.length, -1))
         said: Tensor = shares[torch.arange(self.length, device=messages.device), messages]
-        return (said * features[:, None, self.widths[0] :]).argmax(-1)
+        return (said * concepts[:, None]).argmax(-1)
 
 
 class OneSymbolSender(Sender):
@@ -40,9 +37,11 @@ class OneSymbolSender(Sender):
 
     stackable = reads_concepts = True
 
-    def __init__(self, features: int, channel: Channel, *, concepts: int, published: bool = False) -> None:
+    def __init__(
+        self, features: int, channel: Channel, *, concepts: int, published: Published = False
+    ) -> None:
         super().__init__()
-        self.features, self.length, self.scale = features, channel.max_length, 1 if published else LOGIT_SCALE
+        self.length, self.scale = channel.max_length, 1 if published else LOGIT_SCALE
         first = int(channel.variable_length)
         self.margins = first, channel.vocab_size - first - concepts
         if self.margins[1] < 0:
@@ -51,8 +50,8 @@ class OneSymbolSender(Sender):
                 f"use {first + concepts} or more, or fewer concepts"
             )
 
-    def forward(self, features: Tensor, choose: Choose) -> Utterance:
-        named = pad(self.scale * features[..., self.features :], self.margins, value=NEVER)
+    def forward(self, features: Tensor, choose: Choose, concepts: Tensor) -> Utterance:  # type: ignore[override]
+        named = pad(self.scale * concepts, self.margins, value=NEVER)
         zero = pad(torch.zeros_like(named[..., :1]), (0, named.shape[-1] - 1), value=NEVER)
         logits = [named, *[zero] * (self.length - 1)]
         return Utterance(torch.stack([choose(each) for each in logits], -2), torch.stack(logits, -2))

@@ -1,26 +1,32 @@
 """Learners: how a sender samples its symbols, and what it minimises."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from refpop.agents.senders import Utterance, greedy, unit_vector
+from refpop.common.options import NonNegative, Positive
+from refpop.common.streams import gumbel
 
 
 class Feedback(NamedTuple):
     """The sender's side of a round of games."""
 
-    cost: Tensor  # [..., B] the receiver's cross-entropy plus the length cost, without gradient
+    cost: Tensor  # [..., B] the game's cost plus the sender's own loss terms, without gradient
     reward: Tensor  # [..., B] 1 or 0
     heard: Tensor  # [..., B, L] 1 at the positions that reached the receiver
 
 
 def add_gumbel_noise(logits: Tensor, generator: torch.Generator) -> Tensor:
     """The largest entry of the result is a sample from the softmax of the logits."""
-    uniform = torch.rand(logits.shape, generator=generator, device=logits.device)
-    return logits - uniform.clamp_(min=1e-20).log_().neg_().log_()
+    return logits + gumbel(logits.shape, generator)
+
+
+def log_probability(utterance: Utterance, heard: Tensor) -> Tensor:
+    """[..., B]: of each message, as far as it was heard."""
+    return ((utterance.logits.float().log_softmax(-1) * utterance.symbols.detach()).sum(-1) * heard).sum(-1)
 
 
 def mean_entropy(log_probabilities: Tensor, heard: Tensor) -> Tensor:
@@ -36,7 +42,7 @@ class Learner(nn.Module, ABC):
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
         """One-hot symbols [..., B, V]. Any gradient that they carry trains the sender on the game's cost.
 
-        `progress` runs from 0 to 1 over training.
+        `progress` runs from 0 to 1 over this sender's own life.
         """
 
     def loss(self, utterance: Utterance, feedback: Feedback, progress: float) -> Tensor:
@@ -65,7 +71,14 @@ class Gumbel(Learner):
 
     stackable = True
 
-    def __init__(self, *, temperature: float, final_temperature: float | None) -> None:
+    def __init__(
+        self,
+        *,
+        temperature: Annotated[Positive, "At the sender's first step."] = 1.0,
+        final_temperature: Annotated[
+            Positive | None, "At its last step. Without it, the temperature is learned."
+        ] = None,
+    ) -> None:
         super().__init__()
         self.first, self.final = temperature, final_temperature
         if final_temperature is None:
@@ -96,17 +109,27 @@ class Reinforce(Learner):
 
     stackable = True
 
-    def __init__(self, *, entropy_bonus: float) -> None:
+    def __init__(
+        self,
+        *,
+        entropy_bonus: Annotated[
+            NonNegative,
+            "Weight of the mean entropy per symbol, against an advantage of unit variance. It fades to zero.",
+        ] = 0.7,
+    ) -> None:
         super().__init__()
         self.entropy_bonus = entropy_bonus
 
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
         return greedy(add_gumbel_noise(logits.detach(), generator))
 
+    def advantage(self, feedback: Feedback) -> Tensor:
+        """[..., B]: how much better each game went than the baseline."""
+        spread, mean = torch.std_mean(feedback.cost, -1, keepdim=True, correction=0)
+        return (mean - feedback.cost) / (spread + 1e-6)
+
     def loss(self, utterance: Utterance, feedback: Feedback, progress: float) -> Tensor:
         log_probabilities = utterance.logits.float().log_softmax(-1)
-        spoken = ((log_probabilities * utterance.symbols).sum(-1) * feedback.heard).sum(-1)
-        cost = feedback.cost
-        advantage = (cost.mean(-1, keepdim=True) - cost) / (cost.std(-1, keepdim=True, correction=0) + 1e-6)
-        bonus = self.entropy_bonus * (1 - progress)
-        return -advantage * spoken - bonus * mean_entropy(log_probabilities, feedback.heard)
+        spoken = ((log_probabilities * utterance.symbols.detach()).sum(-1) * feedback.heard).sum(-1)
+        bonus = self.entropy_bonus * (1 - progress) * mean_entropy(log_probabilities, feedback.heard)
+        return -self.advantage(feedback) * spoken - bonus

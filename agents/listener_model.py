@@ -1,9 +1,13 @@
 """A sender's embedding of its current partner, and how that shapes what it says."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from refpop.agents.layers import Affine, standardise
+from refpop.agents.perception import Percept
+from refpop.common.streams import uniform
 from refpop.envs.channel import Channel
 
 HIDDEN, EMBEDDING = 128, 32
@@ -13,7 +17,7 @@ class ListenerModel(nn.Module):
     """Notes each game with a partner, pools the notes into an embedding, and recasts features by it.
 
     The recast features have the same width, so any sender can follow. With `told_among`, the only note is
-    the partner's place among that many agents: a reference for what games could at best reveal.
+    the partner's number among that many agents: a reference for what games could at best reveal.
     """
 
     stackable = True
@@ -39,10 +43,10 @@ class ListenerModel(nn.Module):
         wrong = 1 - reward[:, None]
         return torch.cat([wrong * target, chosen, said, wrong], -1)
 
-    def told(self, place: int | None) -> Tensor:
+    def told(self, number: int) -> Tensor:
         """[1, F]: the note that names an agent. A stranger gets a blank one."""
-        places = torch.arange(self.told_among, device=self.reading.bias.device)
-        return (places == (-1 if place is None else place)).float()[None]
+        numbers = torch.arange(self.told_among, device=self.reading.bias.device)
+        return (numbers == number).float()[None]
 
     def read(self, notes: Tensor) -> Tensor:
         """Products of two linear maps. Averaged over games, they are correlations that mark a listener."""
@@ -54,9 +58,21 @@ class ListenerModel(nn.Module):
         """[..., B, EMBEDDING] from the sum of `count` read notes. With none, it stands for a stranger."""
         return standardise(self.summary(total / (count + 1)))
 
-    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        recast: Tensor = self.recast(self.aspects(features) * self.gate(embedding))
-        return features + recast
+    def forward(self, seen: Percept, embedding: Tensor) -> Percept:
+        joined = seen.joined()
+        recast = joined + self.recast(self.aspects(joined) * self.gate(embedding))
+        if seen.concepts is None:
+            return Percept(recast)
+        return Percept(*recast.split([seen.features.shape[-1], seen.concepts.shape[-1]], -1))
 
-    def stranger(self, rows: int) -> Tensor:
-        return self.embed(self.reading.bias.new_zeros(rows, HIDDEN), 0)
+    def stranger(self, games: Sequence[int]) -> Tensor:
+        return self.embed(self.reading.bias.new_zeros(*games, HIDDEN), 0)
+
+    def recall(self, notes: Tensor, games: Sequence[int], most: float, generator: torch.Generator) -> Tensor:
+        """For training: each game stands at a random point of an episode, after up to `most` of the notes."""
+        count = notes.shape[-2]
+        draws = uniform((*games, count + 1), generator)
+        recalled = (
+            draws[..., 1:] < (1 if self.told_among else draws[..., :1] * most / max(1, count))
+        ).float()
+        return self.embed(recalled @ self.read(notes), recalled.sum(-1, keepdim=True))

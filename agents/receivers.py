@@ -1,34 +1,45 @@
 """Receivers: a message and images to a score for each image."""
 
-from abc import ABC, abstractmethod
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from refpop.agents.layers import Affine, Cell
+from refpop.agents.layers import Affine, Cell, GRUCell
+from refpop.agents.lstm import LSTMCell
+from refpop.agents.senders import Embedding, Hidden, Published
 from refpop.envs.channel import END, Channel
 
 COSINE_SCALE = 10.0
 
 
-class Receiver(nn.Module, ABC):
-    """Built as `Kind(features, channel, **options)`. An image scores its key times the message's query.
+class Receiver(nn.Module):
+    """Built as `Kind(features, channel, **options)`. Write `read` and `see`, or else `forward` or `rate`.
 
-    The two halves are apart so that each image and each message is worked on once, whoever it meets.
+    With the first two, an image scores its key times the message's query. That is fastest, because each
+    image and each message is worked on once, whoever it meets.
     """
 
-    @abstractmethod
+    scripted = False  # whether it only points at one of a game's own candidates
+
     def read(self, message: Tensor) -> Tensor:
         """One-hot messages [..., B, L, V] to queries [..., B, H]."""
+        raise NotImplementedError("write read(message)")
 
-    @abstractmethod
     def see(self, features: Tensor) -> Tensor:
         """M images to keys [..., M, H]."""
+        raise NotImplementedError("write see(features)")
 
     def forward(self, message: Tensor, features: Tensor) -> Tensor:
-        """Scores [..., B, M]."""
+        """Scores [..., B, M], of each image on its own under each message."""
         return self.read(message) @ self.see(features).mT
+
+    def rate(self, message: Tensor, features: Tensor, slots: Tensor) -> Tensor:
+        """Scores [..., B, C] of each game's candidates, which `slots` picks from the M images."""
+        scores: Tensor = self(message, features).gather(-1, slots)
+        return scores
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Receiver, method)
 
 
 class RecurrentReceiver(Receiver):
@@ -38,21 +49,21 @@ class RecurrentReceiver(Receiver):
     """
 
     stackable = True
+    cell_type: type[Cell] = LSTMCell
 
     def __init__(
         self,
         features: int,
         channel: Channel,
         *,
-        cell: type[Cell],
-        hidden: int,
-        embedding: int,
-        published: bool = False,
+        hidden: Hidden = 64,
+        embedding: Embedding = 32,
+        published: Published = False,
     ) -> None:
         super().__init__()
         self.channel, self.published = channel, published
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
-        self.cell = cell(embedding, hidden)
+        self.cell = self.cell_type(embedding, hidden)
         self.look = Affine(features, hidden)
 
     def read(self, message: Tensor) -> Tensor:
@@ -67,3 +78,7 @@ class RecurrentReceiver(Receiver):
     def see(self, features: Tensor) -> Tensor:
         keys: Tensor = self.look(features)
         return keys.tanh() if self.published else normalize(keys, dim=-1)
+
+
+class GRUReceiver(RecurrentReceiver):
+    stackable, cell_type = True, GRUCell

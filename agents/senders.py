@@ -2,17 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from refpop.agents.layers import Affine, Cell, standardise
+from refpop.agents.layers import Affine, Cell, GRUCell, standardise
+from refpop.agents.lstm import LSTMCell
+from refpop.common.options import Size
 from refpop.envs.channel import Channel
 
 Choose = Callable[[Tensor], Tensor]  # logits [..., B, V] -> one-hot symbols
 # Sharp from the first step, so that an untrained sender's messages already depend on the image.
 LOGIT_SCALE = 4.0
+Hidden = Annotated[Size, "Size of the state."]
+Embedding = Annotated[Size, "Size of a symbol's embedding."]
+Published = Annotated[bool, "Build and train it as [the paper](paper.md#the-paper-recipe) did."]
 
 
 class Utterance(NamedTuple):
@@ -36,7 +41,7 @@ class Sender(nn.Module, ABC):
     It produces all L positions, and leaves how each symbol is picked to `choose`. The channel erases
     whatever follows the end of the message.
 
-    One that `reads_concepts` is also given `concepts=K`, and z' follows the features as K more columns.
+    One that `reads_concepts` is built with `concepts=K` too, and `forward` also gets z' [..., B, K].
     """
 
     reads_concepts = False
@@ -52,20 +57,20 @@ class RecurrentSender(Sender):
     """
 
     stackable = True
+    cell_type: type[Cell] = LSTMCell
 
     def __init__(
         self,
         features: int,
         channel: Channel,
         *,
-        cell: type[Cell],
-        hidden: int,
-        embedding: int,
-        published: bool = False,
+        hidden: Hidden = 64,
+        embedding: Embedding = 32,
+        published: Published = False,
     ) -> None:
         super().__init__()
         self.length, self.published = channel.max_length, published
-        self.cell = cell(embedding, hidden)
+        self.cell = self.cell_type(embedding, hidden)
         self.start = Affine(features, (1 if published else self.cell.states) * hidden)
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, embedding))
         self.speak = Affine(hidden, channel.vocab_size)
@@ -93,3 +98,7 @@ class RecurrentSender(Sender):
             logits.append(plain * weights[position] if weights else plain)
             symbols.append(choose(logits[-1]))
         return Utterance(torch.stack(symbols, -2), torch.stack(logits, -2))
+
+
+class GRUSender(RecurrentSender):
+    stackable, cell_type = True, GRUCell

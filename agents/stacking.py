@@ -1,76 +1,77 @@
 """Run modules of one shape as one module whose weights have a leading dimension over agents.
 
 A class opts in with `stackable = True` in its own body, which promises that its maths works with that extra
-dimension and that it keeps no buffers. Any other module runs alone, as itself.
+dimension. Any other module runs alone, as itself. So does one with a buffer, a hook or any other state that
+cannot be compared.
 """
 
 import copy
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
+from refpop.envs.channel import Channel
+
 M = TypeVar("M", bound=nn.Module)
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
-class Trainee(Generic[M]):
-    """A module, its trainable weights, and a key that it shares with those it can be stacked with."""
-
-    def __init__(self, module: M, parts: Sequence[nn.Module]) -> None:
-        """`parts` are the components within `module` that must all be stackable."""
-        self.module = module
-        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
-        stackable = all(vars(type(part)).get("stackable") for part in parts)
-        trains_whole = len(self.weights) == len(list(module.parameters()))
-        self.shape: Hashable = _describe(module) if stackable and trains_whole else id(module)
+def opts_in(part: object) -> bool:
+    return bool(vars(type(part)).get("stackable"))
 
 
-def _describe(module: nn.Module) -> str:
-    """Everything but the weights' values."""
+def shape_of(module: nn.Module, parts: Sequence[nn.Module]) -> Hashable:
+    """Equal for modules that differ only in their weights' values. All their `parts` must opt in."""
     settings = [
-        (type(part), {key: value for key, value in vars(part).items() if key[0] != "_" and key != "training"})
+        (type(part), [item for item in vars(part).items() if item[0] not in _OF_EVERY_MODULE])
         for part in module.modules()
     ]
-    return repr((settings, [weight.shape for weight in module.parameters()]))
+    hooked = any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
+    weights = list(module.parameters())
+    shared = len(weights) < len(list(module.named_parameters(remove_duplicate=False)))
+    if hooked or shared or list(module.buffers()) or not all(weight.requires_grad for weight in weights):
+        return id(module)
+    if not (all(map(opts_in, parts)) and _is_plain(settings)):
+        return id(module)
+    return tuple(kind for kind, _ in settings), repr((settings, [weight.shape for weight in weights]))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether its text says all that there is to it."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | type | Channel | None)
 
 
 class Stack(Generic[M]):
-    """Trainees of one shape, for one step. `enter` and `leave` convert tensors [agents, ...] for `module`."""
+    """Modules of one shape, for one step. One module alone stands for itself, with no leading dimension."""
 
-    def __init__(self, members: Sequence[Trainee[M]]) -> None:
-        self.members = members
-        first = members[0]
-        self.weights: Sequence[Tensor] = first.weights
-        self.module = first.module.train()
+    def __init__(self, members: Sequence[M]) -> None:
+        self.members, self.module = members, members[0].train()
+        self._own = [[weight for weight in member.parameters() if weight.requires_grad] for member in members]
+        self.weights: Sequence[Tensor] = self._own[0]
         if len(members) > 1:
             with torch.no_grad():
-                alike = zip(*(member.weights for member in members), strict=True)
-                self.weights = [torch.stack(weights).requires_grad_() for weights in alike]
-            self.module = _with_weights(first.module, iter(self.weights))
-
-    def enter(self, values: Tensor) -> Tensor:
-        return values if len(self.members) > 1 else values.squeeze(0)
-
-    def leave(self, values: Tensor) -> Tensor:
-        return values if len(self.members) > 1 else values[None]
+                self.weights = [torch.stack(alike).requires_grad_() for alike in zip(*self._own, strict=True)]
+            self.module = _with_weights(members[0], iter(self.weights))
 
     def hand_out_gradients(self, most: float) -> Tensor:
         """After a backward pass, clip each member's gradient to norm `most`. Returns the norms before."""
         count = len(self.members)
-        used = {place: weight.grad for place, weight in enumerate(self.weights) if weight.grad is not None}
+        used = {index: weight.grad for index, weight in enumerate(self.weights) if weight.grad is not None}
         if not used:
             return torch.zeros(0)
-        rows = [gradient.view(count, -1) for gradient in used.values()]
+        rows = [gradient.reshape(count, -1) for gradient in used.values()]
         norms: Tensor = vector_norm(torch.stack([vector_norm(row, dim=1) for row in rows]), dim=0)
-        factors = (most / norms[:, None]).clamp(max=1)
-        for row in rows:
-            row *= factors
-        for place, gradients in used.items() if count > 1 else ():
-            for member, gradient in zip(self.members, gradients.unbind(), strict=True):
-                weight = member.weights[place]
-                weight.grad = gradient if weight.grad is None else weight.grad + gradient
+        factors = (most / norms).clamp(max=1)
+        for gradient in used.values():
+            gradient *= factors.view(-1, *[1] * (gradient.ndim - 1)) if count > 1 else factors[0]
+        for index, gradients in used.items() if count > 1 else ():
+            for own, gradient in zip(self._own, gradients.unbind(), strict=True):
+                own[index].grad = gradient
         return norms
 
 
@@ -79,11 +80,3 @@ def _with_weights(module: M, weights: Iterator[Tensor]) -> M:
     vars(twin)["_parameters"] = {name: next(weights) for name, _ in module.named_parameters(recurse=False)}
     vars(twin)["_modules"] = {name: _with_weights(child, weights) for name, child in module.named_children()}
     return twin
-
-
-def stacks_of(trainees: Sequence[Trainee[M]]) -> list[tuple[list[int], Stack[M]]]:
-    """One stack for each shape, with the positions of its members in `trainees`."""
-    groups: dict[Hashable, list[int]] = {}
-    for position, trainee in enumerate(trainees):
-        groups.setdefault(trainee.shape, []).append(position)
-    return [(positions, Stack([trainees[i] for i in positions])) for positions in groups.values()]

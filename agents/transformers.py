@@ -1,13 +1,22 @@
 """Transformer senders and receivers, written on the last dimensions so that agents can be stacked."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import gelu, normalize
 
 from refpop.agents.layers import Affine, standardise
 from refpop.agents.receivers import COSINE_SCALE, Receiver
 from refpop.agents.senders import LOGIT_SCALE, Choose, Sender, Utterance
+from refpop.common.errors import InputError
+from refpop.common.options import Size
 from refpop.envs.channel import Channel
+
+Token = Annotated[Size, "Size of a token."]
+Layers = Annotated[int, Field(ge=1, le=24), "Blocks of attention and feed-forward."]
+Heads = Annotated[Size, "Attention heads. They must divide `hidden`."]
 
 
 class Block(nn.Module):
@@ -15,6 +24,10 @@ class Block(nn.Module):
 
     def __init__(self, hidden: int, heads: int) -> None:
         super().__init__()
+        if hidden % heads:
+            raise InputError(
+                f"transformer: {heads} heads do not divide a hidden size of {hidden}; change either"
+            )
         self.heads = heads
         self.attend, self.merge = Affine(hidden, 3 * hidden), Affine(hidden, hidden)
         self.widen, self.narrow = Affine(hidden, 2 * hidden), Affine(2 * hidden, hidden)
@@ -35,11 +48,13 @@ class Block(nn.Module):
 
 
 class TransformerSender(Sender):
-    """A decoder. Each position's input is the features, its place and the symbol before it."""
+    """A decoder. Each position's input is the features, a code for the position and the symbol before it."""
 
     stackable = True
 
-    def __init__(self, features: int, channel: Channel, *, hidden: int, layers: int, heads: int) -> None:
+    def __init__(
+        self, features: int, channel: Channel, *, hidden: Token = 64, layers: Layers = 1, heads: Heads = 4
+    ) -> None:
         super().__init__()
         self.look, self.speak = Affine(features, hidden), Affine(hidden, channel.vocab_size)
         self.embedding = nn.Parameter(0.3 * torch.randn(channel.vocab_size, hidden))
@@ -65,7 +80,9 @@ class TransformerReceiver(Receiver):
 
     stackable = True
 
-    def __init__(self, features: int, channel: Channel, *, hidden: int, layers: int, heads: int) -> None:
+    def __init__(
+        self, features: int, channel: Channel, *, hidden: Token = 64, layers: Layers = 1, heads: Heads = 4
+    ) -> None:
         super().__init__()
         self.look = Affine(features, hidden)
         self.embedding = nn.Parameter(torch.randn(channel.vocab_size, hidden))

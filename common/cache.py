@@ -33,7 +33,7 @@ Kind = Literal[
 KINDS = get_args(Kind)
 # The source that can affect an entry. Editing a sender or a report trains no encoder again.
 READING = ("common/", "datasets/")
-SEEING = (*READING, "metrics/", "agents/encoders/", "agents/layers.py", "runners/config/assembly.py")
+SEEING = (*READING, "metrics/", "agents/encoders/", "agents/layers.py", "runners/config/encoders.py")
 SOURCES = dict.fromkeys(KINDS, SEEING) | {"images": READING}
 _HASH = re.compile("[0-9a-f]{32}")
 

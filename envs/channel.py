@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from refpop.common.errors import InputError
+from refpop.common.streams import integers, uniform
 
 END = 0
 Symbols = TypeVar("Symbols", Tensor, NDArray[Any])
@@ -68,9 +69,11 @@ class Channel:
             return received
         one_hot = received.is_floating_point()
         symbols = received.argmax(-1) if one_hot else received
-        where: dict[str, Any] = {"size": symbols.shape, "generator": generator, "device": generator.device}
-        hit = (torch.rand(**where) < self.noise).to(symbols.device) & self.carried(symbols != END).bool()
-        drawn = torch.randint(int(self.variable_length), self.vocab_size, **where).to(symbols.device)
+        hit = (uniform(symbols.shape, generator) < self.noise).to(symbols.device)
+        hit &= self.carried(symbols != END).bool()
+        drawn = integers(int(self.variable_length), self.vocab_size, symbols.shape, generator).to(
+            symbols.device
+        )
         if one_hot:
             return torch.where(hit[..., None], self.as_vectors(drawn).to(received.dtype), received)
         return torch.where(hit, drawn, received)
@@ -79,7 +82,8 @@ class Channel:
         """[..., L, V], as receivers take them."""
         if messages.is_floating_point():
             return messages
-        return (messages[..., None] == torch.arange(self.vocab_size, device=messages.device)).float()
+        blank = torch.zeros(*messages.shape, self.vocab_size, device=messages.device)
+        return blank.scatter_(-1, messages[..., None], 1)
 
     def lengths(self, symbols: Symbols) -> Symbols:
         lengths: Symbols = self.carried(symbols != END).sum(-1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args
 
 import torch
@@ -9,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from refpop.common.errors import InputError, suggest
+from refpop.common.streams import Streams, integers, uniform
 
 Sampling = Literal["uniform", "same_class", "other_classes"]
 Positions = TypeVar("Positions", Tensor, NDArray[Any], int)
 # What one turn of a Python loop costs, in random numbers drawn and ranked.
-LOOP_OVERHEAD = 2000
+LOOP_OVERHEAD, USUAL_PAIRS = 2000, 4
 
 
 def wins(choice: Positions, target: Positions) -> Any:
@@ -29,7 +31,7 @@ class Deal:
     """
 
     pool: Tensor  # [..., M] images
-    slots: Tensor  # [..., B, C] places in the pool
+    slots: Tensor  # [..., B, C] indices into the pool
     target: Tensor  # [..., B] positions among the C candidates
 
     @property
@@ -37,11 +39,11 @@ class Deal:
         """[..., B, C] images."""
         return self.pool.gather(-1, self.slots.flatten(-2)).view_as(self.slots)
 
-    @property
+    @cached_property
     def target_slot(self) -> Tensor:
         return self.slots.gather(-1, self.target[..., None])[..., 0]
 
-    @property
+    @cached_property
     def target_image(self) -> Tensor:
         return self.pool.gather(-1, self.target_slot)
 
@@ -99,7 +101,7 @@ class Dealer:
         """`games` games from each of `pools` independent pools. With one game a pool, all are independent."""
         draw = self._draw_uniform if self.sampling == "uniform" else self._draw_by_class
         pool, slots = draw((pools, games), generator)
-        order = torch.rand(slots.shape, generator=generator, device=slots.device).argsort(-1)
+        order = uniform(slots.shape, generator).argsort(-1)
         return Deal(pool, slots.gather(-1, order), order.argmin(-1))
 
     def _draw_uniform(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -108,7 +110,7 @@ class Dealer:
         size = min(total, max(shape[1], self.distractors + 1))
         pool = draw_distinct(torch.full(shape[:-1], total, device=device), total, size, generator)
         # The pool's images take turns as the target, which teaches more per batch than drawing with repeats.
-        first = torch.randint(size, (shape[0], 1, 1), generator=generator, device=device)
+        first = integers(0, size, (shape[0], 1, 1), generator)
         target = (first + torch.arange(shape[1], device=device)[:, None]) % size
         others = draw_distinct(
             torch.full(shape, size - 1, device=device), size - 1, self.distractors, generator
@@ -117,9 +119,7 @@ class Dealer:
 
     def _draw_by_class(self, shape: tuple[int, int], generator: torch.Generator) -> tuple[Tensor, Tensor]:
         device = self._images.device
-        target = self._targets[
-            torch.randint(len(self._targets), (*shape, 1), generator=generator, device=device)
-        ]
+        target = self._targets[integers(0, len(self._targets), (*shape, 1), generator)]
         others = draw_distinct(self._choices[target[..., 0]], self._most_choices, self.distractors, generator)
         # Images are sorted by class, so a class is a range to count within, or to jump over.
         if self.sampling == "same_class":
@@ -140,12 +140,14 @@ def draw_distinct(limits: Tensor, highest: int, count: int, generator: torch.Gen
     device = limits.device
     if highest == count:
         return torch.arange(count, device=device).expand(*limits.shape, -1)
-    if limits.numel() * highest <= count * (LOOP_OVERHEAD + limits.numel() * count):
-        keys = torch.rand((*limits.shape, highest), generator=generator, device=device)
+    # Which way a pair's games are drawn must not depend on how many pairs are dealt with it.
+    sets = limits[0].numel() * USUAL_PAIRS if isinstance(generator, Streams) else limits.numel()
+    if sets * highest <= count * (LOOP_OVERHEAD + sets * count):
+        keys = uniform((*limits.shape, highest), generator)
         return keys.masked_fill_(torch.arange(highest, device=device) >= limits[..., None], -1).topk(count)[1]
     # Floyd's algorithm, whose cost does not grow with the limit.
     tops = limits[..., None] - count + torch.arange(count, device=device)
-    drawn = torch.randint(2**62, tops.shape, generator=generator, device=device) % (tops + 1)
+    drawn = integers(0, 2**62, tops.shape, generator) % (tops + 1)
     for turn in range(1, count):
         taken = (drawn[..., :turn] == drawn[..., turn, None]).any(-1)
         drawn[..., turn] = torch.where(taken, tops[..., turn], drawn[..., turn])

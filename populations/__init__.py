@@ -1,1 +1,1 @@
-"""Who plays whom, the training loop and evaluation."""
+"""Games, who plays whom, the trainer and evaluation."""

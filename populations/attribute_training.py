@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
+from refpop.common.decay import decayed
 from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
@@ -74,7 +75,7 @@ def train_speaker(
         error, loss = _losses(speaker, game, episodes, attributes, torch.from_numpy(rewards), practice)
         optimiser.zero_grad()
         loss.backward()
-        optimiser.param_groups[0]["lr"] = course.learning_rate * min(1, 2 * (1 - update / course.updates))
+        optimiser.param_groups[0]["lr"] = course.learning_rate * decayed(update, course.updates)
         optimiser.step()
         yield {"value_error": float(error.detach()), "reward": float(examined[1].mean())}
 

@@ -1,12 +1,17 @@
 """Agents that join, leave or start again, and how a new sender learns from an old one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent, Speaker
+from refpop.agents.learners import log_probability
+from refpop.agents.perception import Percept
 from refpop.envs.channel import Channel
 
 IMITATED_ROWS, IMITATION_BATCH = 4096, 128
@@ -14,8 +19,8 @@ IMITATED_ROWS, IMITATION_BATCH = 4096, 128
 
 @dataclass(frozen=True)
 class Birth:
-    place: int
-    teacher: int | None = None  # whose sender it first imitates; its own place means its former self
+    agent: int
+    teacher: int | None = None  # whose sender it first imitates; its own number means its former self
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,24 @@ class Generations:
     births: Mapping[int, Sequence[Birth]] = field(default_factory=dict)
     imitation_steps: int = 0
 
-    def present(self, place: int, step: int) -> bool:
-        return place not in self.lives or step in self.lives[place]
+    def present(self, agent: int, step: int) -> bool:
+        return agent not in self.lives or step in self.lives[agent]
 
-    def last_births(self, before: int) -> dict[int, int]:
-        """For each agent that was born during the run, the step at which it last was."""
-        return {
-            birth.place: step for step in sorted(self.births) if step < before for birth in self.births[step]
-        }
+    def life(self, agent: int, step: int, steps: int) -> range:
+        """The steps from the agent's last birth by `step` to its next, or to when it leaves."""
+        whole, born = self.lives.get(agent, range(steps)), self._birthdays.get(agent, [])
+        after = bisect(born, step)
+        return range(
+            born[after - 1] if after else whole.start, min(*born[after : after + 1], whole.stop, steps)
+        )
+
+    @cached_property
+    def _birthdays(self) -> dict[int, list[int]]:
+        born = defaultdict(list)
+        for step in sorted(self.births):
+            for birth in self.births[step]:
+                born[birth.agent].append(step)
+        return born
 
     def last_change(self, steps: int) -> int:
         """The step from which the population is the one that ends the run."""
@@ -43,36 +58,23 @@ class Generations:
         )
 
 
-def renew(
-    agent: Agent,
-    newborn: Callable[[], Agent],
-    teacher: Agent | None,
-    rows: Tensor,
-    steps: int,
-    generator: torch.Generator,
-) -> None:
+def renew(agent: Agent, newborn: Agent, teacher: Agent | None, rows: Tensor, steps: int, rate: float) -> None:
     """Give `agent` a newborn's weights, then let it imitate what `teacher` said of training `rows` before."""
-    rows = rows[torch.randperm(len(rows), generator=generator, device=rows.device)[:IMITATED_ROWS]]
-    messages = teacher.describe_images(rows) if teacher else None
-    for name, role in newborn().roles().items():
-        agent.roles()[name].load_state_dict(role.state_dict())
-    if messages is None or agent.speaker is None:
+    rows = rows[torch.randperm(len(rows))[:IMITATED_ROWS]]
+    messages = teacher.describe(rows) if teacher else None
+    for name in agent.modules().keys() - {"perception"}:
+        agent.modules()[name].load_state_dict(newborn.modules()[name].state_dict())
+    if messages is None or agent.speaker is None or not (weights := list(agent.speaker.sender.parameters())):
         return
-    if not (weights := list(agent.speaker.sender.train().parameters())):
-        return
-    optimiser = torch.optim.Adam(weights, agent.learning_rate, fused=True)
-    for _ in range(steps):
-        batch = torch.randint(len(rows), (IMITATION_BATCH,), generator=generator, device=rows.device)
-        _surprise(agent.speaker, agent.channel, agent.table[rows[batch]], messages[batch]).backward()
+    optimiser = torch.optim.Adam(weights, rate, fused=True)
+    for batch in torch.randint(len(rows), (steps, IMITATION_BATCH)):
+        _surprise(agent.speaker.train(), agent.channel, agent.see(rows[batch]), messages[batch]).backward()
         optimiser.step()
         agent.speaker.zero_grad()
 
 
-def _surprise(speaker: Speaker, channel: Channel, features: Tensor, messages: Tensor) -> Tensor:
+def _surprise(speaker: Speaker, channel: Channel, seen: Percept, messages: Tensor) -> Tensor:
     """The cross-entropy of each symbol of `messages`, given those before it."""
-    if model := speaker.listener_model:
-        features = model(features, model.stranger(len(features)))
     wanted, carried = channel.transmit_one_hot(channel.as_vectors(messages))
     dictated = iter(wanted.unbind(-2))
-    logits: Tensor = speaker.sender(features, lambda _: next(dictated)).logits
-    return -((logits.log_softmax(-1) * wanted).sum(-1) * channel.heard(carried)).sum(-1).mean()
+    return -log_probability(speaker(seen, lambda _: next(dictated)), channel.heard(carried)).mean()

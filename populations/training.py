@@ -1,40 +1,46 @@
-"""The training step: pair, deal, play, learn."""
+"""The trainer: pair, play, learn and validate. It knows nothing of configs, files or screens."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
+from statistics import fmean
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from refpop.agents.agent import Agent
-from refpop.agents.stacking import Trainee
 from refpop.common.errors import InputError
-from refpop.common.hardware import Hardware, initialising
+from refpop.common.hardware import CPU, Hardware, initialising
 from refpop.common.seeds import derive_rng, derive_seed
 from refpop.envs.pairing import Pair
-from refpop.envs.rules import Dealer
+from refpop.populations.evaluation import Exam, all_pairs
+from refpop.populations.games.base import Game
 from refpop.populations.generations import renew
-from refpop.populations.play import Match, Referee, Round
+from refpop.populations.rounds import Rounds, Training
 from refpop.populations.schedule import Schedule
 
-PRACTICE_WAVES, GAMES_PER_WAVE = 2, 32
-# Pairs are played a chunk at a time, so memory does not grow with the population.
-PAIRS_PER_CHUNK = {"cpu": 16}
-PAIRS_PER_CHUNK_ELSEWHERE = 64
+# Pairs grow with the square of the population, so a large one is validated on a fixed sample of them.
+MAX_VALIDATION_PAIRS = 256
 
 
 @dataclass(frozen=True)
-class Regimen:
-    """What the games are about, and how weights follow their gradients."""
+class Stepped:
+    """One finished step. `readings` and `validation` are empty unless they were due."""
 
-    dealer: Dealer
-    rows_of_image: Tensor  # [N, views]: the table rows that show each image
-    training_rows: Tensor
-    different_views: bool
-    weight_decay: float
-    max_gradient_norm: float
+    steps_done: int
+    readings: dict[Pair, dict[str, float]]
+    games_per_second: float
+    validation: dict[Pair, float]
+    best: bool = False  # whether no validation so far has been better
+
+
+@dataclass
+class Progress:
+    """All that the loop needs to go on after a stop, besides the weights and the optimiser's state."""
+
+    step: int = 0
+    best_accuracy: float = -1.0
+    stale: int = 0  # validations since the last gain
 
 
 class Trainer:
@@ -43,128 +49,102 @@ class Trainer:
     def __init__(
         self,
         agents: Sequence[Agent],
-        regimen: Regimen,
-        referee: Referee,
-        schedule: Schedule,
-        hardware: Hardware,
-        newborn: Callable[[Agent, int], Agent],
+        game: Game,
+        schedule: Schedule | None = None,
+        training: Training | None = None,
+        hardware: Hardware = CPU,
+        newborn: Callable[[int, int], Agent] | None = None,
     ) -> None:
-        """`newborn` gives an agent of the same kind, with the fresh weights for a birth at some step."""
-        self.agents, self.regimen, self.referee, self.schedule = agents, regimen, referee, schedule
-        self.hardware, self.newborn = hardware, newborn
-        self.speakers = {
-            place: Trainee(speaker, list(speaker.children()))
-            for place, agent in enumerate(agents)
-            if (speaker := agent.speaker) is not None
-        }
-        self.receivers = {
-            place: Trainee(agent.receiver, [agent.receiver])
-            for place, agent in enumerate(agents)
-            if agent.receiver is not None
-        }
-        by_rate: dict[float, list[Tensor]] = {}
-        trainees: list[tuple[int, Trainee[Any]]] = [*self.speakers.items(), *self.receivers.items()]
-        for place, trainee in trainees:
-            by_rate.setdefault(agents[place].learning_rate, []).extend(trainee.weights)
-        groups = [{"params": weights, "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=regimen.weight_decay, fused=True)
-        self._unchecked: list[tuple[int, Sequence[Trainee[Any]], Tensor]] = []
+        """For generations, `newborn(number, step)` gives that agent with the fresh weights for a birth."""
+        if not (pairs := all_pairs(agents)):
+            raise InputError("agents: a game needs a sender and another agent's receiver")
+        if len({agent.channel for agent in agents}) > 1:
+            raise InputError("agents: all must have the same channel")
+        senders, receivers = (sorted(set(side)) for side in zip(*pairs, strict=True))
+        schedule = schedule or Schedule()
+        self.schedule = (
+            schedule if schedule.senders else replace(schedule, senders=senders, receivers=receivers)
+        )
+        self.game, self.training, self.newborn = game.to(hardware.device), training or Training(), newborn
+        self.agents = [game.equip(agent.to(hardware.device), schedule.seed) for agent in agents]
+        self.rounds = Rounds(self.agents, game, self.schedule, self.training, hardware)
+        self.progress, self._stopping = Progress(), False
+        by_rate: dict[float, dict[Tensor, None]] = {}
+        for name in ("speaker", "receiver", "perception"):
+            for agent in (agent for agent in self.agents if name in agent.modules()):
+                weights = (weight for weight in agent.modules()[name].parameters() if weight.requires_grad)
+                by_rate.setdefault(agent.learning_rate or self.training.learning_rate, {}).update(
+                    dict.fromkeys(weights)
+                )
+        groups = [{"params": list(weights), "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.training.weight_decay, fused=True)
+        self._unchecked: list[tuple[int, Sequence[nn.Module], Tensor]] = []
+
+    def fit(self, validate_every: int = 100, patience: int | None = None) -> list[Stepped]:
+        """Train to the end, and keep the last weights. Returns the steps that were validated."""
+        return [
+            event for event in self.run(None, validate_every, validate_every, patience) if event.validation
+        ]
+
+    def evaluate(self, split: str = "test", games: int = 5000) -> dict[tuple[str, str], float]:
+        """Accuracy on fixed games, by the names of the sender and the receiver."""
+        scores = self._exam(split, games).accuracy(self.agents, all_pairs(self.agents))
+        return {(self.agents[s].name, self.agents[r].name): accuracy for (s, r), accuracy in scores.items()}
+
+    def run(
+        self,
+        exam: Exam | None = None,
+        log_every: int = 10,
+        validate_every: int = 100,
+        patience: int | None = None,
+        pairs: Sequence[Pair] = (),
+    ) -> Iterator[Stepped]:
+        """Yields after each step, until the last, `stop`, or `patience` validations in a row with no gain.
+
+        Validation is on `exam`, of `pairs` or else of those that have played together.
+        """
+        schedule, progress, exam = self.schedule, self.progress, exam or self._exam("val", 2000)
+        self._stopping = False
+        while progress.step < schedule.steps and not (patience and progress.stale >= patience):
+            done = progress.step + 1
+            validating = done % validate_every == 0 or done == schedule.steps
+            began = time.perf_counter()
+            readings = self.step(progress.step, measure=validating or done % log_every == 0)
+            event = Stepped(
+                done, readings, len(readings) * schedule.batch_size / (time.perf_counter() - began), {}
+            )
+            if readings:
+                self.check_finite()
+            progress.step = done
+            yield self._validated(event, exam, pairs) if validating else event
+            if self._stopping:
+                if not validating or progress.best_accuracy < 0:
+                    yield self._validated(replace(event, readings={}), exam, pairs, final=True)
+                return
+
+    def stop(self) -> None:
+        """End `run` after the present step, which is then validated."""
+        self._stopping = True
 
     def step(self, step: int, measure: bool = False) -> dict[Pair, dict[str, float]]:
         """Update every pair once. With `measure`, return each pair's readings."""
-        seed = derive_seed(self.schedule.seed, "step", step)
-        generator = self.hardware.generator(seed)
-        # Users' parts may draw on the global generator, as dropout does.
-        with initialising(derive_seed(seed, "parts")):
-            self._give_birth(step, generator)
-            readings = self._gather_gradients(step, generator, measure)
-        for agent in self.agents:
+        self._give_birth(step)
+        readings: dict[Pair, dict[str, float]] = {}
+        for pairs in self.rounds.groups(self.schedule.pairs(step)):
+            gradients = self.rounds.learn(pairs, step, measure)
+            readings |= gradients.readings
+            self._unchecked += [(step, *each) for each in gradients.norms]
+        for number, agent in enumerate(self.agents):
             chance = agent.update_probability
-            if chance < 1 and derive_rng(seed, "update", agent.place).random() >= chance:
-                for role in agent.roles().values():
-                    role.zero_grad()
+            if chance < 1 and derive_rng(self.schedule.seed, "update", step, number).random() >= chance:
+                for module in agent.modules().values():
+                    module.zero_grad()
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * self.schedule.rate_factor(step)
         # Whoever sat out has no gradient, so Adam leaves its weights and its moments alone.
         self.optimiser.step()
         self.optimiser.zero_grad()
         return readings
-
-    def _give_birth(self, step: int, generator: torch.Generator) -> None:
-        generations = self.schedule.generations
-        for birth in generations.births.get(step, ()):
-            agent = self.agents[birth.place]
-            teacher = None if birth.teacher is None else self.agents[birth.teacher]
-            newborn = partial(self.newborn, agent, step)
-            renew(agent, newborn, teacher, self.regimen.training_rows, generations.imitation_steps, generator)
-            for role in agent.roles().values():
-                for weight in role.parameters():
-                    self.optimiser.state.pop(weight, None)
-
-    def _gather_gradients(
-        self, step: int, generator: torch.Generator, measure: bool
-    ) -> dict[Pair, dict[str, float]]:
-        pairs = sorted(self.schedule.pairs(step))
-        size = PAIRS_PER_CHUNK.get(self.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
-        readings: dict[Pair, dict[str, float]] = {}
-        for start in range(0, len(pairs), size):
-            chunk = pairs[start : start + size]
-            played = self.play(chunk, generator, step / self.schedule.steps)
-            played.loss.sum().backward()
-            for stack in played.stacks:
-                if len(norms := stack.hand_out_gradients(self.regimen.max_gradient_norm)):
-                    self._unchecked.append((step, stack.members, norms))
-            if measure:
-                columns = {name: values.tolist() for name, values in played.readings().items()}
-                readings |= {
-                    pair: {name: columns[name][i] for name in columns} for i, pair in enumerate(chunk)
-                }
-        return readings
-
-    def play(self, pairs: Sequence[Pair], generator: torch.Generator, progress: float) -> Round:
-        matches = [self._match(*pair) for pair in pairs]
-        # Senders that model their listener first play it without learning, to have games to go by: one wave
-        # as strangers, and one as they would speak after that.
-        models = [match.speaker.module.listener_model for match in matches]
-        curious = [place for place, model in enumerate(models) if model and not model.told_among]
-        for _ in range(PRACTICE_WAVES if curious else 0):
-            with torch.no_grad():
-                played = self._round(
-                    [matches[place] for place in curious], GAMES_PER_WAVE, generator, progress
-                )
-            for row, place in enumerate(curious):
-                match = matches[place]
-                notes = torch.cat([cast(Tensor, match.notes), played.notes(row, match.speaker_table)])
-                matches[place] = replace(match, notes=notes)
-        return self._round(matches, self.schedule.batch_size, generator, progress)
-
-    def _match(self, sender: int, receiver: int) -> Match:
-        speaker, notes = self.agents[sender], None
-        if model := speaker.listener_model:
-            notes = (
-                model.told(self.agents[receiver].place)
-                if model.told_among
-                else speaker.table.new_empty(0, model.note_width)
-            )
-        return Match(
-            self.speakers[sender],
-            speaker.table,
-            self.receivers[receiver],
-            self.agents[receiver].receiver_table,
-            notes,
-        )
-
-    def _round(
-        self, matches: Sequence[Match], games: int, generator: torch.Generator, progress: float
-    ) -> Round:
-        deal, rows = self.regimen.dealer.deal(len(matches), games, generator), self.regimen.rows_of_image
-        draw = partial(torch.randint, size=deal.pool.shape, generator=generator, device=deal.pool.device)
-        view = other_view = draw(0, rows.shape[1])
-        if self.regimen.different_views:
-            other_view = (view + draw(1, rows.shape[1])) % rows.shape[1]
-        with self.hardware.autocast():
-            shown = rows[deal.pool, view], rows[deal.pool, other_view]
-            return self.referee.play(matches, deal, *shown, generator, progress)
 
     def check_finite(self) -> None:
         """Raise if a step since the last check diverged. Checking in `step` would stall a GPU."""
@@ -179,11 +159,55 @@ class Trainer:
         ]
         first = diverged[0][0]
         names = [
-            f"the {role} of '{self.agents[place].name}'"
-            for role, trainees in (("sender", self.speakers), ("receiver", self.receivers))
-            for place, trainee in trainees.items()
-            if (first, trainee) in diverged
+            f"the sender of '{agent.name}'" for agent in self.agents if (first, agent.speaker) in diverged
+        ]
+        names += [
+            f"the receiver of '{agent.name}'" for agent in self.agents if (first, agent.receiver) in diverged
         ]
         raise InputError(
             f"step {first + 1}: the loss of {' and '.join(names)} is not finite; lower learning_rate"
         )
+
+    def _exam(self, split: str, games: int) -> Exam:
+        return Exam(self.game, split, games, self.schedule.seed, self.training.practice_games)
+
+    def _validated(self, event: Stepped, exam: Exam, pairs: Sequence[Pair], final: bool = False) -> Stepped:
+        """Only pairs that have played, so that those who never met have no part in choosing a checkpoint."""
+        schedule, progress = self.schedule, self.progress
+        met = schedule.among_present(sorted(schedule.met_before(progress.step)), progress.step - 1)
+        sample = derive_rng(schedule.seed, "validation pairs").permutation(len(met))[:MAX_VALIDATION_PAIRS]
+        validation, best = (
+            exam.accuracy(self.agents, pairs or [met[index] for index in sorted(sample)]),
+            False,
+        )
+        # The results are about the last generation, even if an earlier one did better.
+        if validation and (final or progress.step > schedule.settled):
+            accuracy = fmean(validation.values())
+            best = accuracy >= progress.best_accuracy
+            progress.stale = 0 if accuracy > progress.best_accuracy else progress.stale + 1
+            progress.best_accuracy = max(accuracy, progress.best_accuracy)
+        return replace(event, validation=validation, best=best)
+
+    def _give_birth(self, step: int) -> None:
+        generations = self.schedule.generations
+        for birth in generations.births.get(step, ()):
+            if self.newborn is None:
+                raise InputError("newborn: a schedule with births needs this function")
+            agent, seed = (
+                self.agents[birth.agent],
+                derive_seed(self.schedule.seed, "birth", step, birth.agent),
+            )
+            teacher = None if birth.teacher is None else self.agents[birth.teacher]
+            rate = agent.learning_rate or self.training.learning_rate
+            with initialising(seed):
+                renew(
+                    agent,
+                    self.newborn(birth.agent, step),
+                    teacher,
+                    self.game.items.training_rows,
+                    generations.imitation_steps,
+                    rate,
+                )
+            for role in filter(None, (agent.speaker, agent.receiver)):
+                for weight in role.parameters():
+                    self.optimiser.state.pop(weight, None)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from refpop.common.errors import InputError
 from refpop.runners.callbacks import Callback
 from refpop.runners.config.reading import read_tree, validate, with_values
 from refpop.runners.config.schema import Config
@@ -14,7 +15,7 @@ from refpop.runners.store.folder import RunFolder
 from refpop.runners.store.trust import check_trust_of_file
 from refpop.runners.train import rehearse, run_population
 
-__all__ = ["Callback", "Run", "check", "evaluate", "train"]
+__all__ = ["Callback", "InputError", "Run", "check", "evaluate", "train"]
 Source = str | Path | Mapping[str, Any]
 
 

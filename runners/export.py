@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from refpop.common.cache import hash_of
 from refpop.common.errors import InputError, suggest
@@ -31,7 +30,7 @@ def export(run: Run, out: Path | None, split: str = "all", senders: Sequence[str
     for name in set(senders) - set(speaking):
         raise InputError(f"--sender: the run has no sender '{name}'; {suggest(name, speaking)}")
     names = list(dict.fromkeys(senders)) or [run.names[p] for p in run.survivors if run.names[p] in speaking]
-    homes = {name: f"senders/{run.config.places[name]}-{slug(name)}/" * (len(names) > 1) for name in names}
+    homes = {name: f"senders/{run.config.numbers[name]}-{slug(name)}/" * (len(names) > 1) for name in names}
     files = [home + file for home in {"", *homes.values()} for file in (CORPUS, KEY, METADATA)]
     chosen = [split] * (split != "all") + [slug(names[0]), hash_of(names)[:8]] * bool(senders)
     outputs = run.outputs(out, run.folder.path / "-".join(["export", *chosen]), files, (split, names))
@@ -45,8 +44,8 @@ def export(run: Run, out: Path | None, split: str = "all", senders: Sequence[str
         (line, images.pictures[i].name, images.class_names[images.labels[i]], split_of.get(i, "probe"))
         for line, i in enumerate(shown, 1)
     ]
-    for agent in run.trained(run.arena, [run.config.places[name] for name in names]):
-        messages = agent.describe_images(torch.from_numpy(shown).to(agent.table.device))
+    for agent in run.trained([run.config.numbers[name] for name in names]):
+        messages = agent.describe(shown)
         said = zip(messages.tolist(), channel.lengths(messages).tolist(), strict=True)
         corpus = {
             CORPUS: "".join(json.dumps(message[:length]) + "\n" for message, length in said).encode(),

@@ -14,8 +14,8 @@ from torch.utils.tensorboard import SummaryWriter
 from refpop.agents.attribute_speakers import AttributeSpeaker, BayesSpeaker, RandomSpeaker, ReactiveSpeaker
 from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
 from refpop.agents.encoders.attribute_net import AttributeNet
-from refpop.agents.encoders.perception import Perception
-from refpop.agents.encoders.scaling import Feed
+from refpop.agents.encoders.scaling import ScalingOptions
+from refpop.agents.encoders.trained import TrainedEncoder
 from refpop.agents.encoders.trunks import Vision
 from refpop.common.errors import InputError
 from refpop.common.hardware import CPU, Hardware, initialising
@@ -27,6 +27,7 @@ from refpop.envs.attribute.rules import AttributeGame, Flags, Scores, hard_attri
 from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
 from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
 from refpop.runners.config.checks import measure_encoder
+from refpop.runners.config.effects import check_effects, idle_keys
 from refpop.runners.config.limits import check_room, estimate_listeners
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.looking import make_images, make_trunk, make_views, reopen_images
@@ -51,7 +52,7 @@ class Setup:
     config: ListenersConfig
     images: ImageSet
     hard: Flags
-    perceptions: dict[str, Perception]  # of the speaker and of the listeners
+    perceptions: dict[str, TrainedEncoder]  # of the speaker and of the listeners
 
     @classmethod
     def of(
@@ -67,16 +68,16 @@ class Setup:
             pool_of(images, split)
         views = make_views(config, images, hardware)
         options = {"attributes": hard.shape[1], **config.perception.model_dump(exclude={"listener_vision"})}
-        perceptions: dict[str, Perception] = {}
+        perceptions: dict[str, TrainedEncoder] = {}
         for role, changes in (("speaker", config.vision), ("listener", config.perception.listener_vision)):
             if changes is None:
                 perceptions[role] = perceptions["speaker"]
                 continue
             trunk = make_trunk(Vision(**config.vision_with(changes)), views, config.seed, hardware, track)
-            perceptions[role] = Perception(
+            perceptions[role] = TrainedEncoder(
                 name=role,
                 views=trunk.views,
-                feed=Feed(),
+                options=ScalingOptions(),
                 seed=derive_seed(config.seed, role),
                 build=partial(AttributeNet, classes=len(images.training_classes), **options),
                 recipe=("attributes", options),
@@ -123,6 +124,9 @@ def rehearse_listeners(config: ListenersConfig, folder: RunFolder, terminal: Ter
     hardware = Hardware.choose(config.device, config.precision)
     setup = Setup.of(config, hardware, terminal.track, folder)
     terminal.introduce(setup.images, hardware)
+    for line in check_effects(config, idle_keys(config, setup.images)):
+        if not folder.manifest.exists():
+            terminal.say(line)
     shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(setup.perceptions.values())}
     needs = estimate_listeners(config, setup.hard, shapes)
     check_room(needs, CPU.device, folder.path, "use fewer listeners or episodes")
@@ -134,6 +138,7 @@ def run_listeners(
     config: ListenersConfig, folder: RunFolder, resume: bool, terminal: Terminal
 ) -> dict[str, Any]:
     """Train, validate, test, and return what `results.json` holds."""
+    config = folder.check(config, resume)
     setup = rehearse_listeners(config, folder, terminal)
     images = setup.images
     with folder.claim(config, resume, images):

@@ -1,7 +1,7 @@
 """Open a run folder from Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from refpop.agents.agent import Agent, Player
+from refpop.agents.agent import Agent
 from refpop.agents.encoders.weights import hash_saved
+from refpop.agents.perception import Percept, Table
 from refpop.common.errors import InputError, suggest
 from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import Track, silent
@@ -22,13 +22,17 @@ from refpop.datasets.imageset import ImageSet, Indices
 from refpop.datasets.views import Views
 from refpop.envs.actions import checked
 from refpop.envs.partners import AnyPartner, Partner, as_partner
-from refpop.envs.referential.game import ReferentialGame
-from refpop.populations.guests import Guest
+from refpop.populations.evaluation import all_pairs
+from refpop.populations.games.base import Game
+from refpop.populations.players import rate_features
 from refpop.populations.schedule import Schedule
-from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_agent, make_agents, make_channel, make_exam, make_game
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.looking import reopen_images
+from refpop.runners.config.parts import OwnPart
+from refpop.runners.config.players import guest
 from refpop.runners.config.reading import load_config, read_tree
-from refpop.runners.config.scheduling import make_schedule
+from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
 from refpop.runners.store.checkpoints import load_checkpoint, weights_of
 from refpop.runners.store.folder import RunFolder, read_json
@@ -61,14 +65,16 @@ class Run:
         values = {"data.path": data and str(data), "device": device}
         self.config = load_config(Config, self.folder.config, values=values)
         check_trust(self.config, self.folder, trust)
-        self.names = list(self.config.places)
+        self.names = list(self.config.numbers)
         self.hardware = Hardware.choose(self.config.device, self.config.precision)
         self._agents: dict[str, Agent] = {}
         self._seers: dict[str, Agent] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Vector envs pickle their partners. Networks are rebuilt from the folder."""
-        return {key: value for key, value in vars(self).items() if key not in ("arena", "_imageless")}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("encoders", "game", "_imageless")
+        }
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -85,29 +91,41 @@ class Run:
         return images
 
     @cached_property
-    def arena(self) -> Arena:
-        return Arena.of(self.config, self.images, self.hardware, self.track, self.folder)
+    def encoders(self) -> Encoders:
+        return Encoders.of(self.config, self.images, self.hardware, self.track, self.folder)
+
+    @cached_property
+    def game(self) -> Game:
+        return make_game(self.encoders)
 
     @cached_property
     def schedule(self) -> Schedule:
         """Who played whom."""
-        return make_schedule(self.config, self.results["steps"])
+        if not self.folder.results.exists():
+            return make_schedule(self.config, steps_of(self.config, len(self.encoders.views.training_rows)))
+        return make_schedule(self.config, self.results.get("planned_steps", self.results["steps"]))
 
-    def arena_on(self, images: ImageSet) -> Arena:
+    def encoders_on(self, images: ImageSet) -> Encoders:
         """Its encoders, looking at any images."""
-        return Arena(self.config, Views(images, 1), self.hardware, self.track, self.folder)
+        if images is vars(self).get("images"):
+            return self.encoders
+        return Encoders(self.config, Views(images, 1), self.hardware, self.track, self.folder)
 
-    def trained(self, arena: Arena, places: Sequence[int] | None = None) -> list[Agent]:
-        """Its agents with their trained weights, seeing the images of one of its arenas."""
-        agents = arena.agents(places)
-        load_checkpoint(self.folder.checkpoint("best"), weights_of(agents))
-        return agents
+    def trained(self, numbers: Sequence[int], images: ImageSet | None = None) -> list[Agent]:
+        """Those agents with their trained weights, seeing the run's own images or others."""
+        encoders = self.encoders if images is None else self.encoders_on(images)
+        return self._with_weights(make_agents(encoders, self._equipping(encoders), numbers))
+
+    def untrained(self, numbers: Sequence[int], images: ImageSet) -> list[Agent]:
+        return make_agents(encoders := self.encoders_on(images), self._equipping(encoders), numbers)
 
     @cached_property
     def survivors(self) -> list[int]:
-        """The places of the agents that were still there at the end."""
-        schedule = self.schedule if self.folder.results.exists() else self.arena.schedule
-        return [p for p in range(len(self.names)) if schedule.generations.present(p, schedule.steps - 1)]
+        """The numbers of the agents that were there at the checkpoint."""
+        step = self.results["best_step"] if self.folder.results.exists() else self.schedule.steps
+        return [
+            number for number in range(len(self.names)) if self.schedule.generations.present(number, step - 1)
+        ]
 
     def outputs(self, out: Path | None, default: Path, names: Sequence[str], options: object) -> Outputs:
         """Where a result about this run goes: in `out`, or else in or beside the folder `default`."""
@@ -142,16 +160,13 @@ class Run:
     def agent(self, name: str) -> Agent:
         """An agent with its trained weights, on the CPU."""
         if name not in self._agents:
-            place = self._place(name)
-            self._agents[name] = self._on_cpu(
-                self.arena, place, torch.from_numpy(self._table(name, self.images))
-            )
+            self._agents[name] = self.trained([self._number(name)])[0].to(CPU.device)
         return self._agents[name]
 
     def describe(self, name: str, file: str | Path) -> list[int]:
         """What an agent says about an image file, without the end symbol."""
         agent, features = self._look(name, "sender", [file])
-        (message,) = agent.describe(features)
+        (message,) = agent.say(features)
         said: list[int] = (
             message if agent.channel.continuous else message[: agent.channel.lengths(message)]
         ).tolist()
@@ -166,11 +181,11 @@ class Run:
         else:
             said += [0] * (channel.max_length - len(said)) * channel.variable_length
             heard = torch.from_numpy(checked(said, (channel.max_length,), channel.vocab_size, "a message"))
-        return int((agent.see(features) @ agent.read(heard[None])[0]).argmax())
+        return int(rate_features(agent, heard[None], features.joined()[None]).argmax())
 
     def features(self, name: str) -> "RunFeatures":
         """An agent's encoder, as an env's `observations`."""
-        self._place(name)
+        self._number(name)
         return RunFeatures(self, name)
 
     def sender(self, name: str) -> Partner:
@@ -191,71 +206,63 @@ class Run:
         receivers: Mapping[str, AnyPartner] | None = None,
     ) -> dict[tuple[str, str], float]:
         """Test accuracy by (sender, receiver) on the run's games, for the agents that stayed and guests."""
-        players: dict[tuple[str, str], Player] = {}
+        agents, channel = (
+            [self.agent(self.names[number]) for number in self.survivors],
+            make_channel(self.config),
+        )
+        views = Views(self.images, 1)
         for role, guests in (("sender", senders or {}), ("receiver", receivers or {})):
             for name in guests.keys() & set(self.names):
                 raise InputError(f"the run already has an agent named '{name}'; give the guest another name")
-            players |= {
-                (role, name): self._agent(name, role)
-                for name, keys in self.config.population
-                if role in keys.roles and self.config.places[name] in self.survivors
-            }
-            players |= {(role, name): self._guest(as_partner(guest), role) for name, guest in guests.items()}
-        seats = list(players)
-        pairs = {
-            (speaker, listener): (s, r)
-            for s, (speaking, speaker) in enumerate(seats)
-            for r, (listening, listener) in enumerate(seats)
-            if (speaking, listening) == ("sender", "receiver")
-            and not (speaker == listener and speaker in self.names)
+            agents += [guest(name, as_partner(each), role, views, channel) for name, each in guests.items()]
+        exam = make_exam(self.config, make_game(replace(self.encoders, hardware=CPU)), "test")
+        accuracy = exam.accuracy(agents, all_pairs(agents))
+        return {
+            (agents[sender].name, agents[receiver].name): value
+            for (sender, receiver), value in accuracy.items()
         }
-        exam = Arena(self.config, Views(self.images, 1), CPU).exam("test")
-        accuracy = exam.score(list(players.values()), list(pairs.values())).accuracy
-        return {names: accuracy[pair] for names, pair in pairs.items()}
 
-    def _guest(self, partner: Partner, role: str) -> Guest:
-        settings: dict[str, Any] = {**self.settings, "split": "test", "noise": 0}  # the exam adds the noise
-        game = ReferentialGame(**settings)
-        game.seat(partner, role)
-        return Guest(partner, game)
-
-    def _place(self, name: str) -> int:
+    def _number(self, name: str) -> int:
         if name not in self.names:
             raise InputError(f"the run has no agent '{name}'; {suggest(name, self.names)}")
         return self.names.index(name)
 
     @cached_property
-    def _imageless(self) -> Arena:
-        if (self.config.data.path or "").lower().endswith(ARRAY_SUFFIXES):
+    def _imageless(self) -> Encoders:
+        if self.manifest.get("features", (self.config.data.path or "").lower().endswith(ARRAY_SUFFIXES)):
             raise InputError("this run learned from precomputed features, so its agents cannot see images")
-        return self.arena_on(ImageSet.unsorted([]))
+        return self.encoders_on(ImageSet.unsorted([]))
 
     def _check_role(self, name: str, role: str) -> None:
-        if role not in self.config.population[self._place(name)][1].roles:
+        if role not in self.config.population[self._number(name)][1].roles:
             raise InputError(f"agent '{name}' has no {role}; choose an agent with that role")
 
     def _agent(self, name: str, role: str) -> Agent:
         self._check_role(name, role)
         return self.agent(name)
 
-    def _on_cpu(self, arena: Arena, place: int, table: Tensor) -> Agent:
-        agent = arena.agent(place, table)
-        load_checkpoint(self.folder.checkpoint("best"), weights_of([agent]))
-        return agent
+    def _equipping(self, encoders: Encoders) -> Game:
+        """A user's game may size its heads by the run's own items. Ours needs none, so they stay unread."""
+        return self.game if isinstance(self.config.game, OwnPart) else make_game(encoders)
 
-    def _look(self, name: str, role: str, files: Sequence[str | Path]) -> tuple[Agent, Tensor]:
+    def _with_weights(self, agents: list[Agent]) -> list[Agent]:
+        load_checkpoint(self.folder.checkpoint("best"), weights_of(agents))
+        return agents
+
+    def _look(self, name: str, role: str, files: Sequence[str | Path]) -> tuple[Agent, Percept]:
         self._check_role(name, role)
         if isinstance(files, str | Path) or not files:
             raise InputError("give a list of one or more image files")
-        place, pictures = self._place(name), [Photograph.at(Path(file).expanduser()) for file in files]
-        features = self._imageless.perceptions[place].look(pictures)
+        number, pictures = self._number(name), [Photograph.at(Path(file).expanduser()) for file in files]
+        seen = self._imageless[number].look(pictures)
         if name not in self._seers:
-            self._seers[name] = self._on_cpu(self._imageless, place, features)
-        return self._seers[name], features
+            (self._seers[name],) = self._with_weights([make_agent(self.config, number, Table(*seen))])
+        return self._seers[name], seen
 
     def _table(self, name: str, images: ImageSet) -> NDArray[np.float32]:
-        arena = self.arena if images is vars(self).get("images") else self.arena_on(images)
-        return arena.perceptions[self._place(name)].table()[: len(images)].numpy()
+        perception = self.encoders_on(images)[self._number(name)].perception()
+        table: NDArray[np.float32] = perception(torch.arange(len(images))).joined().numpy()
+        return table
 
 
 @dataclass(frozen=True)
@@ -279,13 +286,9 @@ def _unheeded(images: ImageSet) -> None:
 
 
 def _speak(agent: Agent, features: NDArray[np.float32]) -> Indices:
-    return agent.describe(torch.from_numpy(features)).numpy()
+    return agent.say(torch.from_numpy(features)).numpy()
 
 
 def _listen(agent: Agent, observations: Mapping[str, Any]) -> Indices:
-    candidates = torch.from_numpy(observations["candidates"])
-    keys = agent.see(candidates.flatten(0, 1)).unflatten(0, candidates.shape[:2])
-    choices: Indices = (
-        (keys * agent.read(torch.from_numpy(observations["message"]))[:, None]).sum(-1).argmax(-1).numpy()
-    )
-    return choices
+    heard, shown = (torch.from_numpy(observations[key]) for key in ("message", "candidates"))
+    return rate_features(agent, heard, shown).argmax(-1).numpy()

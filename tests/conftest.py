@@ -20,6 +20,7 @@ def private_cache(tmp_path_factory):
             torch.set_num_threads(1)
             patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("REFPOP_CACHE", str(base / "cache"))
+        patch.setenv("REFPOP_STATE", str(base / "state"))
         patch.setenv("MPLBACKEND", "agg")
         yield base
 

@@ -11,14 +11,16 @@ from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, ren
 from pettingzoo.test.state_test import state_test
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from refpop.agents.perception import Table
 from refpop.common.hardware import CPU
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.scenes import FACTORS, Scene
 from refpop.datasets.views import Views
 from refpop.runners.cli import main
-from refpop.runners.config.arena import Arena
-from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.assembly import make_agent, make_exam, make_game, make_trainer
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.reading import validate
+from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
 
 ROOT = Path(__file__).parent.parent
@@ -67,26 +69,32 @@ def run_pettingzoo_suites(name, **settings):
     render_test(turns)
 
 
+class Toy:
+    """What a config makes of some items, with no encoders."""
+
+    def __init__(self, config, images, hardware):
+        self.config, self.hardware = config, hardware
+        self.game = make_game(Encoders(config, Views.of(images, 1), hardware))
+        self.schedule = make_schedule(config, steps_of(config, len(images.splits["train"])))
+
+    def trainer(self, agents):
+        return make_trainer(self.config, agents, self.game, self.schedule, self.hardware)
+
+    def exam(self, split):
+        return make_exam(self.config, self.game, split)
+
+
 def toy_population(agents, hardware=CPU, images=360, **keys):
-    """An arena and agents that see 12 distinct clusters, each through its own random projection."""
+    """A `Toy` and agents that see 12 distinct clusters, each through its own random projection."""
     rng = np.random.default_rng(0)
     labels = np.arange(images) % 12
     meanings = rng.normal(size=(12, 8))[labels] + 0.1 * rng.normal(size=(images, 8))
-    splits = dict(
-        zip(
-            ("train", "val", "test"),
-            np.split(np.arange(images), [images * 4 // 6, images * 5 // 6]),
-            strict=True,
-        )
-    )
-    images = ImageSet([None] * images, labels, [], splits, splits["test"])
+    parts = np.split(np.arange(images), [images * 4 // 6, images * 5 // 6])
+    splits = dict(zip(("train", "val", "test"), parts, strict=True))
     config = validate(Config, {"agents": agents, **keys})
     tables = (torch.tensor(meanings @ rng.normal(size=(8, 16)) / 3).float() for _ in config.population)
-    population = [
-        make_agent(config, name, entry, table.to(hardware.device))
-        for (name, entry), table in zip(config.population, tables, strict=True)
-    ]
-    return Arena(config, Views.of(images, 1), hardware), population
+    population = [make_agent(config, n, Table(table)).to(hardware.device) for n, table in enumerate(tables)]
+    return Toy(config, ImageSet([None] * images, labels, [], splits, splits["test"]), hardware), population
 
 
 def weights_of(module):

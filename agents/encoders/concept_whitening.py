@@ -1,15 +1,17 @@
 """A classifier with a Concept Whitening layer, whose concepts are classes."""
 
 import itertools
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from refpop.agents.encoders.base import Body, Encoding
-from refpop.agents.encoders.convnet import ConvNet
+from refpop.agents.encoders.convnet import ConvNet, Epochs, Rate
 from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.encoders.whitening import WhiteningLayer
 from refpop.common.errors import InputError
+from refpop.common.options import Count
 from refpop.datasets.imageset import Indices
 
 BATCHES_BETWEEN_ALIGNMENTS = 30
@@ -22,7 +24,16 @@ class ConceptWhitening(ConvNet):
     """z is the pooled feature map. z' is the layer's first axes, summed over positions."""
 
     def __init__(
-        self, body: Body, classes: int, *, concepts: int | None, epochs: float, learning_rate: float
+        self,
+        body: Body,
+        classes: int,
+        *,
+        concepts: Annotated[
+            Count | None,
+            "Aligned axes, one for each of the first training classes. By default, all classes that fit.",
+        ] = None,
+        epochs: Epochs = 1.0,
+        learning_rate: Rate = 3e-4,
     ) -> None:
         super().__init__(body, classes, epochs=epochs, learning_rate=learning_rate)
         _insert_layer(body.last_block)

@@ -1,20 +1,25 @@
 """The plain encoder: a fine-tuned classifier."""
 
+from typing import Annotated
+
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm
 
 from refpop.agents.encoders.base import Body, Encoder, Encoding
 from refpop.agents.encoders.lessons import Lessons
+from refpop.common.options import Positive
 from refpop.datasets.imageset import Indices
 
 # Adam moves each logit in proportion to the number of features, so the head's rate is this over that.
 HEAD_RATE_TIMES_WIDTH = 4.0
+Epochs = Annotated[Positive, "Passes over the training views. A pass is at least 40 batches of 32."]
+Rate = Annotated[Positive, "For the backbone's weights."]
 
 
 class ConvNet(Encoder):
     """z is the pooled feature map. There is no z'."""
 
-    def __init__(self, body: Body, classes: int, *, epochs: float, learning_rate: float) -> None:
+    def __init__(self, body: Body, classes: int, *, epochs: Epochs = 1.0, learning_rate: Rate = 3e-4) -> None:
         super().__init__()
         self.body = body.network
         self.head = nn.Linear(body.width, classes)

@@ -1,4 +1,4 @@
-"""One agent's features for every view, raw and as it is fed them, kept in the cache."""
+"""One agent's features for every view, as its encoder gives them and as it is fed them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -6,24 +6,23 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from refpop.agents.encoders.scaling import Feed, Scaling
-from refpop.agents.encoders.weights import WEIGHTS, hash_saved, save_weights
+from refpop.agents.encoders.scaling import Scaling, ScalingOptions
+from refpop.agents.encoders.weights import WEIGHTS, save_weights
+from refpop.agents.perception import Percept, Perception, Table
 from refpop.common.cache import cached
 from refpop.common.errors import InputError, suggest
 from refpop.common.hardware import initialising
 from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import Indices, Picture
-from refpop.datasets.rows import read_rows, write_rows
 from refpop.datasets.views import Views
 
-FEATURES, CONCEPTS, PATCHES, TABLE = "features.npy", "concepts.npy", "patches.npy", "table.npy"
 MAX_SCALING_VIEWS = 4096
 ROWS_PER_PASS = 4096
 Values = NDArray[np.float32]
@@ -35,18 +34,18 @@ class Features(ABC):
 
     name: str
     views: Views
-    feed: Feed
+    options: ScalingOptions
     seed: int
     saved_scaling: Path | None = None  # a run folder's copy
 
     @property
     @abstractmethod
-    def folder(self) -> Path:
-        """The cache entry with z and any z' for every view."""
+    def key(self) -> object:
+        """Differs whenever z or z' do."""
 
     @abstractmethod
-    def look(self, pictures: Sequence[Picture]) -> Tensor:
-        """The table's rows for a few new images."""
+    def raw(self, rows: Indices) -> Values:
+        """z, as the encoder gives it."""
 
     @abstractmethod
     def neutral(self, rows: Indices) -> Values:
@@ -59,48 +58,52 @@ class Features(ABC):
         """As `Encoder.concept_classes`."""
         return None
 
-    def raw(self, rows: Indices) -> Values:
-        return read_rows(self.folder / FEATURES, rows)
-
     def concepts(self, rows: Indices) -> Values | None:
-        return read_rows(self.folder / CONCEPTS, rows) if (self.folder / CONCEPTS).exists() else None
+        return None
 
     def patches(self) -> Values | None:
         """As `Encoder.concept_patches`."""
-        return np.load(self.folder / PATCHES) if (self.folder / PATCHES).exists() else None
+        return None
+
+    def look(self, pictures: Sequence[Picture]) -> Percept:
+        """What the agent would be fed of a few new images."""
+        raise InputError(f"agent '{self.name}' has no encoder, so it cannot see images")
 
     @cached_property
     def scaling_file(self) -> Path:
         if self.saved_scaling:
             return self.saved_scaling
-        return cached("scalings", (self.folder.name, astuple(self.feed), self.seed), self._fit) / WEIGHTS
+        return cached("scalings", (self.key, astuple(self.options), self.seed), self._fit) / WEIGHTS
 
     @cached_property
     def scaling(self) -> Scaling:
         return Scaling.load(self.scaling_file)
 
-    def table(self) -> Tensor:
-        """[views, D]: what the agent is fed."""
-
-        def build(folder: Path) -> None:
-            parts = np.array_split(np.arange(len(self.views)), math.ceil(len(self.views) / ROWS_PER_PASS))
-            write_rows(folder / TABLE, (self.scaling(*self._read(p)).numpy() for p in parts), len(self.views))
-
-        key = self.folder.name, hash_saved(self.scaling_file)
-        return torch.from_numpy(np.load(cached("tables", key, build) / TABLE))
+    def perception(self) -> Perception:
+        """What the agent is fed of every view."""
+        count, scaling = len(self.views), self.scaling
+        table = Table(
+            torch.empty(count, scaling.width),
+            torch.empty(count, scaling.concepts) if scaling.concepts else None,
+        )
+        for rows in np.array_split(np.arange(count), math.ceil(count / ROWS_PER_PASS)):
+            table.features[rows], concepts = scaling(*self._read(rows))
+            if table.concepts is not None:
+                table.concepts[rows] = concepts
+        return table
 
     def _read(self, rows: Indices) -> tuple[Tensor, Tensor | None]:
-        concepts = self.concepts(rows) if self.feed.concepts else None
+        concepts = self.concepts(rows) if self.options.concepts else None
         return torch.from_numpy(self.raw(rows)), None if concepts is None else torch.from_numpy(concepts)
 
     def _fit(self, folder: Path) -> None:
         rows = derive_rng(self.seed, "scaling").permutation(self.views.training_rows)[:MAX_SCALING_VIEWS]
         features, concepts = self._read(rows)
         scaling = Scaling(
-            features.shape[1], self.feed.components, 0 if concepts is None else concepts.shape[1]
+            features.shape[1], self.options.components, 0 if concepts is None else concepts.shape[1]
         )
         with initialising(derive_seed(self.seed, "scaling")):
-            scaling.fit(features, concepts, self.feed.standardise)
+            scaling.fit(features, concepts, self.options.standardise)
         save_weights(scaling, folder / WEIGHTS)
 
 
@@ -108,7 +111,7 @@ class Features(ABC):
 class Precomputed(Features):
     """One of the arrays that came in place of images: by default, the first."""
 
-    array: str | None = None
+    array: Annotated[str | None, "Which array of an `.npz` it sees. By default, the main one."] = None
 
     def __post_init__(self) -> None:
         arrays = self.views.images.arrays
@@ -125,15 +128,12 @@ class Precomputed(Features):
                 f"data: '{self.name}' learned from {len(self.scaling.mean)} features, not {width}"
             )
 
-    @cached_property
-    def folder(self) -> Path:
-        key = self.views.key, self._name
-        return cached(
-            "arrays", key, lambda into: np.save(into / FEATURES, self.neutral(self.views.image_of_row))
-        )
+    @property
+    def key(self) -> object:
+        return self.views.key, self._name
 
-    def look(self, pictures: Sequence[Picture]) -> Tensor:
-        raise InputError(f"agent '{self.name}' learned from precomputed features, so it cannot see images")
+    def raw(self, rows: Indices) -> Values:
+        return self.neutral(self.views.image_of_row[rows])
 
     def neutral(self, rows: Indices) -> Values:
         return self.views.images.arrays[self._name][rows]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from refpop.common.decay import decayed
 from refpop.common.errors import InputError
 from refpop.common.hardware import Hardware
 from refpop.common.progress import Track
@@ -113,7 +114,7 @@ class Lessons:
         batches = self._shuffled_batches(rows)
         for step in self.track(range(steps), steps, f"{self.learner}: {stage}"):
             for group in () if steady else optimiser.param_groups:
-                group["lr"] = group["peak"] * min((step + 1) / 4, 1, 2 * (1 - step / steps))
+                group["lr"] = group["peak"] * min((step + 1) / 4, decayed(step, steps))
             with self.hardware.autocast():
                 value = loss(next(batches))
             value.backward()

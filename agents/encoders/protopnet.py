@@ -1,15 +1,20 @@
 """ProtoPNet (Chen et al. 2019): an image is described by how much it resembles learned patches."""
 
+from typing import Annotated, Literal
+
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
 from refpop.agents.encoders.base import Body, Encoder, Encoding
 from refpop.agents.encoders.clustering import find_centres
+from refpop.agents.encoders.convnet import Rate
 from refpop.agents.encoders.lessons import Lessons
 from refpop.agents.layers import standardise
 from refpop.common.errors import InputError
+from refpop.common.options import AnyCase, Positive
 from refpop.datasets.imageset import Indices
 
 CHANNELS = 128
@@ -55,10 +60,19 @@ class ProtoPNet(Encoder):
         body: Body,
         classes: int,
         *,
-        concepts: int | None,
-        epochs: float,
-        learning_rate: float,
-        start: str,
+        concepts: Annotated[
+            Annotated[int, Field(ge=1, le=10_000)] | None,
+            "Prototypes, shared equally among the classes. By default 10 a class, or fewer past 100 classes.",
+        ] = None,
+        epochs: Annotated[
+            Positive, "Scales every stage: 6 passes of warm-up and half a pass of joint training for each."
+        ] = 1.0,
+        learning_rate: Rate = 1e-4,
+        start: Annotated[
+            Literal["principal", "random"],
+            AnyCase,
+            "How the 1x1 convolutions start: on the features' `principal` axes, or at `random`.",
+        ] = "principal",
     ) -> None:
         super().__init__()
         concepts = concepts or classes * max(1, min(10, 1000 // classes))

@@ -83,3 +83,6 @@ class PublishedProtoPNet(ProtoPNet):
         self.eval().push(lessons)
         rows = lessons.views.training_rows
         self.fit_last_layer(lessons, rows, math.ceil(self.epochs * len(rows) / BATCH_SIZE), LAST_LAYER_RATE)
+
+
+PUBLISHED = {ConvNet: PublishedConvNet, ProtoPNet: PublishedProtoPNet, ConceptWhitening: PublishedWhitening}

@@ -8,23 +8,24 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from refpop.agents.encoders.weights import reading
+from refpop.agents.perception import Percept
 
 
 @dataclass(frozen=True)
-class Feed:
+class ScalingOptions:
     """What an agent wants of its encoder."""
 
     components: int | None = None  # principal components of z, or all of it
     standardise: bool = True
-    concepts: bool = False  # whether z' follows z
+    concepts: bool = False  # whether it is given z' too
 
 
 class Scaling(nn.Module):
     """Standardises each feature, then keeps the leading principal components, or with None, every feature.
 
     It is linear, so an agent still starts from a linear map of z. A few components learn faster and
-    generalise better than thousands of features, and they give different encoders one shape. Any concept
-    scores follow, all divided by one number, so that the most active stays the most active.
+    generalise better than thousands of features, and they give different encoders one shape. Concept
+    scores are all divided by one number, so that the most active stays the most active.
     """
 
     mean: Tensor
@@ -49,12 +50,13 @@ class Scaling(nn.Module):
             scaling.load_state_dict(saved)
         return scaling
 
-    def forward(self, features: Tensor, concepts: Tensor | None = None) -> Tensor:
+    def forward(self, features: Tensor, concepts: Tensor | None = None) -> Percept:
         standard = (features - self.mean) / self.spread
-        fed = standard if self.axes is None else standard @ self.axes
-        if self.concept_spread is None or concepts is None:
-            return fed
-        return torch.cat([fed, concepts / self.concept_spread], -1)
+        wanted = self.concept_spread is not None and concepts is not None
+        return Percept(
+            standard if self.axes is None else standard @ self.axes,
+            concepts / self.concept_spread if wanted else None,
+        )  # type: ignore[operator]
 
     def fit(self, features: Tensor, concepts: Tensor | None = None, standardise: bool = True) -> None:
         """Both come from training views only."""

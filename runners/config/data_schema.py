@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from refpop.runners.config.sections import AnyCase, Section, absolute
+from refpop.common.options import AnyCase
+from refpop.runners.config.sections import Section, absolute
 
 # A folder or a column may be called 2017.
 Text = Annotated[

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from refpop.common.errors import InputError
+from refpop.runners.config.assembly import has_distractors
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.origin import KeyPath
+from refpop.runners.config.parts import OwnPart
 from refpop.runners.config.schema import AgentKeys, Config, Setting, VisionKeys
-from refpop.runners.config.sections import OwnPart
 
 if TYPE_CHECKING:
     from refpop.datasets.imageset import ImageSet
@@ -108,6 +109,10 @@ def _of_population(config: Config, steps: int) -> Reasons:
         yield "train.learning_rate", "every agent has its own"
     if not any(agent.listener_model is True for agent in agents):
         yield "evaluation.practice_games evaluation.practice_images", "no sender has listener_model: true"
+    if not has_distractors(config):
+        yield "evaluation.distractors evaluation.sampling", "this game deals its own test games"
+    if (config.train.patience or 0) * config.train.validate_every >= steps - config.train.validate_every:
+        yield "train.patience", f"the run has only {steps} steps"
     if config.game.continuous:
         yield "game.variable_length metrics", "a continuous channel has no symbols"
     if config.game.noise and config.game.vocab_size - config.game.variable_length < 2:
@@ -124,14 +129,19 @@ def _of_population(config: Config, steps: int) -> Reasons:
 
 
 def _of_agent(agent: AgentKeys, config: Config, images: "ImageSet", steps: int) -> Reasons:
+    if agent.player:
+        networks = (
+            "encoder vision components standardise sender receiver learner sender_losses receiver_losses"
+        )
+        yield f"{networks} learning_rate update_probability", "that agent is a player without weights"
     if images.arrays:
         yield "vision" if agent.encoder.type == "precomputed" else "vision encoder", FEATURES
-    if agent.encoder.type == "protopnet" and agent.encoder.options["published"]:
+    if agent.encoder.type == "protopnet" and getattr(agent.encoder, "published", False):
         yield "encoder.start", "the published ProtoPNet always starts at random"
     if "sender" not in agent.roles:
-        yield "sender learner", "that agent has no sender"
+        yield "sender learner sender_losses", "that agent has no sender"
     if "receiver" not in agent.roles:
-        yield "receiver", "that agent has no receiver"
+        yield "receiver receiver_losses", "that agent has no receiver"
     if config.game.continuous:
         yield "learner", "nothing is sampled on a continuous channel"
     if agent.sender.type == "one_symbol" and not agent.listener_model:

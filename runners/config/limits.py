@@ -7,17 +7,18 @@ from pathlib import Path
 
 import torch
 
-from refpop.agents.encoders.perception import Perception
+from refpop.agents.encoders.trained import TrainedEncoder
 from refpop.agents.encoders.trunks import Trunk
+from refpop.agents.perception import Table
 from refpop.common.cache import cache_root, cache_sizes
 from refpop.common.cores import memory_limit
 from refpop.common.errors import InputError
 from refpop.envs.attribute.rules import Flags
-from refpop.populations.training import PAIRS_PER_CHUNK, PAIRS_PER_CHUNK_ELSEWHERE
-from refpop.runners.config.arena import Arena
+from refpop.populations.rounds import PAIRS_PER_GROUP, PAIRS_PER_GROUP_ELSEWHERE
 from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.listeners_schema import ListenersConfig
-from refpop.runners.config.sections import OwnPart
+from refpop.runners.config.parts import OwnPart
 
 FLOAT, HALF = 4, 2
 BASE_MEMORY = 900e6  # Python, torch, and one encoder in training
@@ -51,36 +52,42 @@ class Needs:
         return f"about {memory} of memory, {cache} of cache and a run folder of {folder}"
 
 
-def estimate_needs(arena: Arena, shapes: Sequence[Shape]) -> Needs:
+def estimate_needs(encoders: Encoders, shapes: Sequence[Shape]) -> Needs:
     """`shapes` has one for each entry of `agents`."""
-    config, views = arena.config, len(arena.views)
+    config, views = encoders.config, len(encoders.views)
     game, batch = config.game, config.train.batch_size
     memory = cache = folder = widest = 0.0
     trunks = {}
     for keys, shape in zip(config.agents, shapes, strict=True):
-        perception = arena.perceptions[config.places[keys.names[0]]]
-        concepts = shape.concepts * perception.feed.concepts
+        perception = encoders[config.numbers[keys.names[0]]]
+        concepts = shape.concepts * perception.options.concepts
         width, weights = min(shape.features, keys.components or shape.features) + concepts, 0
-        if not any(isinstance(part, OwnPart) for part in (keys.sender, keys.receiver, keys.learner)):
+        if not any(
+            isinstance(part, OwnPart) for part in (keys.sender, keys.receiver, keys.learner, keys.player)
+        ):
             with torch.device("meta"):
-                agent = make_agent(config, keys.names[0], keys, torch.empty(1, width), concepts)
-            weights = sum(weight.numel() for role in agent.roles().values() for weight in role.parameters())
+                agent = make_agent(
+                    config,
+                    config.numbers[keys.names[0]],
+                    Table(torch.empty(1, width - concepts), torch.empty(1, concepts)),
+                )
+            weights = sum(weight.numel() for role in agent.modules().values() for weight in role.parameters())
         memory += keys.count * FLOAT * (views * width + COPIES_IN_MEMORY * weights)
         cache += keys.count * FLOAT * (views * (shape.features + shape.concepts + width) + shape.weights)
         folder += keys.count * FLOAT * (shape.weights + COPIES_ON_DISK * weights)
         widest = max(widest, sum(getattr(part, "hidden", 0) for part in (keys.sender, keys.receiver)))
-        if isinstance(perception, Perception):
+        if isinstance(perception, TrainedEncoder):
             trunks[perception.trunk] = shape
     cache += _trunks_in_cache(trunks)
     folder += FLOAT * sum(shape.backbone for shape in trunks.values())
-    chunk = PAIRS_PER_CHUNK.get(arena.hardware.device.type, PAIRS_PER_CHUNK_ELSEWHERE)
+    chunk = PAIRS_PER_GROUP.get(encoders.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE)
     pairs = min(chunk, len(config.players("sender")), len(config.players("receiver")))
     shown = (
         max(batch, config.test_distractors + 1)
-        if game.sampling == "uniform"
+        if getattr(game, "sampling", "uniform") == "uniform"
         else batch * (config.test_distractors + 1)
     )
-    pool = min(len(arena.images.splits["train"]), shown)
+    pool = min(len(encoders.images.splits["train"]), shown)
     step = (
         game.max_length * (PER_SYMBOL * game.vocab_size + PER_UNIT * widest)
         + 3 * pool

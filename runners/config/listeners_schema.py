@@ -4,8 +4,9 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
+from refpop.common.options import AnyCase, Count, Positive, Share
 from refpop.runners.config.schema import Setting, VisionKeys
-from refpop.runners.config.sections import AnyCase, Count, OneOrMore, Positive, Section, Share
+from refpop.runners.config.sections import OneOrMore, Section
 
 Policy = Literal["epsilon_greedy", "active", "random_sampling", "no_embedding", "reactive", "random", "bayes"]
 Unique = AfterValidator(lambda values: tuple(dict.fromkeys(values)))

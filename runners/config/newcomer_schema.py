@@ -7,10 +7,11 @@ from pydantic import Field
 
 from refpop.common.cache import hash_of
 from refpop.common.errors import InputError
+from refpop.common.options import Share
 from refpop.runners.config.own_parts import short_name
 from refpop.runners.config.reading import validate
 from refpop.runners.config.schema import Config, Role, VisionKeys
-from refpop.runners.config.sections import Name, Section, Share
+from refpop.runners.config.sections import Name, Section
 from refpop.runners.report.text import slug
 
 
@@ -46,7 +47,7 @@ def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
         raise InputError("newcomer: it cannot be told who listens; use listener_model: true")
     # An agent's seed comes from its name, and a newcomer must not be a resident's twin.
     name = "newcomer"
-    while name in config.places:
+    while name in config.numbers:
         name += "+"
     other = "sender" if keys.role == "receiver" else "receiver"
     agents = [{**keys.agent, "name": name, "roles": keys.role}, {"name": "partner", "roles": other}]
@@ -60,5 +61,10 @@ def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
     elif asked.backbone not in (None, usual["backbone"]) and usual["weights"] not in ("pretrained", "none"):
         tree["vision"]["weights"] = None  # that file is another backbone's
     return validate(
-        Config, tree | {"agents": agents, "train": tree["train"] | {"steps": keys.steps, "epochs": None}}
+        Config,
+        tree
+        | {
+            "agents": agents,
+            "train": tree["train"] | {"steps": keys.steps, "epochs": None, "patience": None},
+        },
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 KeyPath = tuple[str | int, ...]  # such as ("agents", 0, "encoder", "type")
-PARTS = ("encoder", "sender", "receiver", "learner", "pairing")
+PARTS = ("encoder", "sender", "receiver", "learner", "pairing", "game")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Read a config file, apply overrides, and turn any fault into one line."""
 
-import re
-import reprlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from refpop.common.errors import InputError, suggest
 from refpop.runners.config.origin import ChangedTree, origin_of
-from refpop.runners.config.sections import Key, Section, Unquoted
+from refpop.runners.config.sections import Key, Section, Unquoted, explain
 from refpop.runners.store.migrations import migrated_config
 
 C = TypeVar("C", bound=Section)
@@ -106,32 +105,13 @@ def with_values(tree: dict[str, Any], values: Mapping[str, Any]) -> dict[str, An
 
 def validate(kind: type[C], tree: dict[str, Any]) -> C:
     try:
+        if "torch" not in sys.modules:  # most faults can be found before any part is imported
+            kind.model_validate(dict(tree), context={"imports": False})
         config = kind.model_validate(dict(tree))
     except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
-        raise InputError(f"{where}: {_explain(dict(fault))}" if where else _explain(dict(fault))) from None
+        raise InputError(explain(error)) from None
     config._origin = origin_of(tree)
     return config
-
-
-def _explain(fault: dict[str, Any]) -> str:
-    given = reprlib.repr(fault["input"])
-    match fault["type"]:
-        case "value_error":
-            return str(fault["ctx"]["error"])
-        case "missing":
-            return "this key is missing; add it"
-        case "literal_error" if isinstance(fault["input"], str):
-            choices = re.findall(r"\w+", fault["ctx"]["expected"].lower().replace(" or ", " "))
-            return f"{given} is unknown; {suggest(fault['input'], choices)}"
-        case "model_type" | "model_attributes_type":
-            return f"should hold 'key: value' pairs, not {given}"
-        case "tuple_type":
-            return f"should be a list, each entry starting with '- ', not {given}"
-        case "too_short":
-            return "should not be empty"
-    return f"{fault['msg'].removeprefix('Input ').partition(', unable')[0]}, not {given}"
 
 
 def _parse(text: bytes | str, source: str) -> Any:

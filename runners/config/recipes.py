@@ -42,6 +42,13 @@ def with_recipe(tree: dict[str, Any]) -> dict[str, Any]:
     sections = _PAPER_AGENTS | (_PAPER_VISION if whole else {})
     if isinstance(train := tree.get("train"), dict) and train.get("steps") is not None:
         sections["train"] = sections["train"] | {"epochs": None}
+    game = tree.get("game")
+    if (
+        not isinstance(game, dict | None)
+        or ":" in str((game or {}).get("type"))
+        or callable((game or {}).get("type"))
+    ):
+        sections["game"] = {key: value for key, value in sections["game"].items() if key != "distractors"}
     merged = {name: _beneath(defaults, tree.get(name)) for name, defaults in sections.items()}
     return tree | merged | {"agents": [_agent(entry, _ENCODERS if whole else {}) for entry in tree["agents"]]}
 

@@ -1,44 +1,25 @@
-"""Every config key, with its default and its meaning. Imports nothing heavy, so errors come at once."""
+"""Every config key, with its default and its meaning. Parts' own keys are with the parts."""
 
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from refpop.common.errors import suggest
+from refpop.common.options import MAX_DISTRACTORS, AnyCase, Count, NonNegative, Positive, Share
 from refpop.runners.config.data_schema import Data
-from refpop.runners.config.own_parts import short_name
-from refpop.runners.config.parts_schema import (
-    ConvNetKeys,
-    EncoderPart,
-    GumbelKeys,
-    LearnerPart,
-    OwnOnly,
-    PairingKeys,
-    PairingPart,
-    ReceiverPart,
-    RecurrentKeys,
-    SenderPart,
-)
+from refpop.runners.config.own_parts import parts_in, short_name
+from refpop.runners.config.parts import USUAL_DISTRACTORS, GameKeys, PairingKeys, Part, part_of
 from refpop.runners.config.recipes import with_recipe
-from refpop.runners.config.sections import (
-    AnyCase,
-    Count,
-    Name,
-    NonNegative,
-    OneOrMore,
-    OwnPart,
-    Positive,
-    Section,
-    Share,
-    absolute,
-    switch,
-)
+from refpop.runners.config.sections import Name, OneOrMore, Section, absolute, switch
 
-MAX_AGENTS, MAX_STEPS, MAX_DISTRACTORS = 1024, 10**9, 4095
-USUAL_DISTRACTORS = 5
+MAX_AGENTS, MAX_STEPS = 1024, 10**9
+# Each part's default is the first of its kind, which is only imported when a config is read.
+FIRST: Any = Field(None, validate_default=True)
+AnyPart = SerializeAsAny[Part]
+Losses = Annotated[tuple[Annotated[AnyPart, part_of("losses")], ...], OneOrMore]
 
 
 def _weights(value: str) -> str:
@@ -50,14 +31,6 @@ def _device(value: str) -> str:
     if kind not in ("auto", "cpu", "cuda", "mps") or (colon and (kind == "auto" or not index.isdecimal())):
         raise ValueError(f"'{value}' is not a device; use auto, cpu, cuda, cuda:N or mps")
     return value.lower()
-
-
-def _distractors(value: Any) -> Any:
-    if str(value).lower() == "batch":
-        return "batch"
-    if not (str(value).isdecimal() and 1 <= int(value) <= MAX_DISTRACTORS):
-        raise ValueError(f"should be batch, or a whole number from 1 to {MAX_DISTRACTORS}, not {value!r}")
-    return int(value)
 
 
 Sampling = Annotated[Literal["uniform", "same_class", "other_classes"], AnyCase]
@@ -85,7 +58,7 @@ class AgentKeys(Section):
     """Several agents like this one, named `name-1`, `name-2` and so on."""
     roles: Annotated[tuple[Role, ...], OneOrMore, Field(min_length=1)] = ("sender", "receiver")
     """`sender`, `receiver` or both."""
-    encoder: EncoderPart = ConvNetKeys()
+    encoder: Annotated[AnyPart, part_of("encoder")] = FIRST
     """`convnet`, `protopnet`, `concept_whitening` or `precomputed`."""
     vision: VisionKeys = VisionKeys()
     """Overrides keys of the top-level `vision`."""
@@ -93,12 +66,18 @@ class AgentKeys(Section):
     """Principal components of z that the agent is fed. `null` feeds it all of z."""
     standardise: bool = True
     """Whether z is centred and scaled first."""
-    sender: SenderPart = RecurrentKeys()
+    sender: Annotated[AnyPart, part_of("sender")] = FIRST
     """`lstm`, `gru`, `transformer`, or from z', `lsa` or `one_symbol`."""
-    receiver: ReceiverPart = RecurrentKeys()
+    receiver: Annotated[AnyPart, part_of("receiver")] = FIRST
     """`lstm`, `gru` or `transformer`."""
-    learner: LearnerPart = GumbelKeys()
+    learner: Annotated[AnyPart, part_of("learner")] = FIRST
     """`gumbel` or `reinforce`."""
+    sender_losses: Losses = ()
+    """[Your own loss terms](extending.md#your-own-loss-term), which train its sender alone."""
+    receiver_losses: Losses = ()
+    """Likewise for its receiver."""
+    player: Annotated[AnyPart, part_of("player")] | None = None
+    """[A script or a policy](extending.md#a-player-without-weights) that plays its one role."""
     listener_model: Annotated[Literal[False, True, "told"], BeforeValidator(switch)] = False
     """`true` gives the sender an embedding of its partner, from their games. `told` tells it who listens."""
     learning_rate: Positive | None = None
@@ -117,6 +96,10 @@ class AgentKeys(Section):
         for key in ("listener_model", "imitates"):
             if getattr(self, key) and "sender" not in self.roles:
                 raise ValueError(f"'{self.names[0]}' has {key} and no sender; add that role")
+        if self.player and (len(set(self.roles)) > 1 or self.listener_model or self.imitates):
+            raise ValueError(
+                f"'{self.names[0]}' has a player; give it one role, and no listener_model or imitates"
+            )
         if self.imitates and not self.joins:
             raise ValueError(f"'{self.names[0]}' would imitate an untrained sender; say when it joins")
         if self.leaves and self.leaves <= self.joins:
@@ -125,43 +108,8 @@ class AgentKeys(Section):
 
     @property
     def names(self) -> list[str]:
-        name = self.name or short_name(self.encoder.type)
+        name = self.name or short_name((self.player or self.encoder).type)
         return [name] if self.count == 1 else [f"{name}-{number}" for number in range(1, self.count + 1)]
-
-
-class Game(Section):
-    distractors: Annotated[int | Literal["batch"], BeforeValidator(_distractors)] = "batch"
-    """What agents train on: a number of candidates besides the target, or all the `batch`'s other images."""
-    sampling: Sampling = "uniform"
-    """Where they come from: `uniform`, `same_class` or `other_classes`. By class there are 5 by default."""
-    vocab_size: Annotated[int, Field(ge=2, le=10_000)] = 100
-    """Symbols, end-of-message included."""
-    max_length: Annotated[int, Field(ge=1, le=100)] = 10
-    """Most symbols in a message."""
-    variable_length: bool = True
-    """Whether symbol 0 ends a message."""
-    length_cost: NonNegative = 0.0
-    """Added to the sender's cost for each symbol."""
-    noise: Share = 0.0
-    """The chance that a word arrives as a uniformly drawn one, in training and in tests."""
-    continuous: bool = False
-    """Send `max_length` vectors of `vocab_size` real numbers: an upper reference. Learners play no part."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_number_by_class(cls, given: Any) -> Any:
-        by_class = isinstance(given, dict) and str(given.get("sampling", "uniform")).lower() != "uniform"
-        return {"distractors": USUAL_DISTRACTORS} | given if by_class else given
-
-    @model_validator(mode="after")
-    def _fits_together(self) -> Self:
-        if self.distractors == "batch" and self.sampling != "uniform":
-            raise ValueError(f"a batch is drawn uniformly; give a number of distractors for {self.sampling}")
-        if self.length_cost and not self.variable_length:
-            raise ValueError("fixed-length messages cannot shorten by length_cost; set variable_length: true")
-        if self.continuous and (self.noise or self.length_cost):
-            raise ValueError("noise and length_cost need symbols; set continuous: false")
-        return self
 
 
 class Train(Section):
@@ -187,6 +135,8 @@ class Train(Section):
     """Steps between points on the training curves."""
     validate_every: Count = 100
     """Steps between validations, each of which also saves a checkpoint."""
+    patience: Count | None = None
+    """Stop after this many validations in a row that do not beat the best."""
 
     @model_validator(mode="before")
     @classmethod
@@ -255,15 +205,16 @@ class Setting(Section):
 class Config(Setting):
     recipe: Annotated[Literal["refpop", "paper", "paper_agents"], AnyCase] = "refpop"
     """Whose defaults: ours, the [`paper`](paper.md#the-paper-recipe)'s, or `paper_agents` on our encoders."""
-    game: Game = Game()
+    game: Annotated[SerializeAsAny[GameKeys], part_of("game")] = FIRST
+    """The channel and the game, whose `type` is `discrimination` or [yours](extending.md#your-own-game)."""
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
-    pairing: PairingPart = PairingKeys()
+    pairing: Annotated[SerializeAsAny[PairingKeys], part_of("pairing")] = FIRST
     """Who meets whom: `round_robin`, `random`, `fixed`, `ring`, `small_world`, `communities` or `edges`."""
     generations: GenerationKeys = GenerationKeys()
-    metrics: Annotated[tuple[OwnOnly, ...], OneOrMore] = ()
+    metrics: Annotated[tuple[Annotated[AnyPart, part_of("metrics")], ...], OneOrMore] = ()
     """[Your own](extending.md), beside the built-in ones."""
-    callbacks: Annotated[tuple[OwnOnly, ...], OneOrMore] = ()
+    callbacks: Annotated[tuple[Annotated[AnyPart, part_of("callbacks")], ...], OneOrMore] = ()
     """[Your own](extending.md), told of every logged step."""
     agents: tuple[AgentKeys, ...]
     """A list, each entry with the keys below."""
@@ -273,37 +224,24 @@ class Config(Setting):
         return [(name, keys) for keys in self.agents for name in keys.names]
 
     @cached_property
-    def places(self) -> dict[str, int]:
-        return {name: place for place, (name, _) in enumerate(self.population)}
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, (name, _) in enumerate(self.population)}
 
     @property
     def test_distractors(self) -> int:
-        trained_on = self.game.distractors
+        trained_on = getattr(self.game, "distractors", "batch")
         return self.evaluation.distractors or (USUAL_DISTRACTORS if trained_on == "batch" else trained_on)
 
     @property
     def test_sampling(self) -> Sampling:
-        return self.evaluation.sampling or self.game.sampling
-
-    @property
-    def held_out(self) -> list[tuple[str, str]]:
-        return self.name_pairs("held_out")
-
-    def name_pairs(self, key: str) -> list[tuple[str, str]]:
-        """One of the pairing's lists of pairs. A user's pairing has no schema to check its `held_out`."""
-        pairs = self.pairing.options.get(key, ())
-        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-            raise ValueError(f"pairing.{key}: should be a list of pairs, like [[a, b]]")
-        return [(str(first), str(second)) for first, second in pairs]
+        return self.evaluation.sampling or getattr(self.game, "sampling", "uniform")
 
     def players(self, role: str) -> list[str]:
         return [name for name, keys in self.population if role in keys.roles]
 
     def own_parts(self) -> Iterator[str]:
         """The import paths in it."""
-        parts = [self.pairing, *self.metrics, *self.callbacks]
-        parts += [part for a in self.agents for part in (a.encoder, a.sender, a.receiver, a.learner)]
-        yield from dict.fromkeys(part.type for part in parts if isinstance(part, OwnPart))
+        yield from dict.fromkeys(part["type"] for part in parts_in(self))
 
     @model_validator(mode="before")
     @classmethod
@@ -324,7 +262,7 @@ class Config(Setting):
             raise ValueError(
                 "agents: a game needs a sender and another agent's receiver; add an agent or a role"
             )
-        self._check_names({"sender": set(senders), "receiver": set(receivers), "agent": set(self.places)})
+        self._check_names({"sender": set(senders), "receiver": set(receivers), "agent": set(self.numbers)})
         if self.game.continuous and any(keys.imitates or self.generations.imitate for keys in self.agents):
             raise ValueError("game.continuous: there are no symbols to imitate; turn either off")
         if self.train.different_views and self.data.views == 1:
@@ -335,10 +273,12 @@ class Config(Setting):
         named = [("generations.among", "agent", name) for name in self.generations.among]
         named += [("agents.imitates", "sender", keys.imitates) for keys in self.agents if keys.imitates]
         roles = {"held_out": ("sender", "receiver")}
-        if not isinstance(self.pairing, OwnPart):
+        if ":" not in self.pairing.type:
             roles |= {"pairs": ("sender", "receiver"), "edges": ("agent", "agent")}
         for key, kinds in roles.items():
-            for pair in self.name_pairs(key):
+            for pair in getattr(self.pairing, key, None) or ():
+                if not isinstance(pair, list | tuple) or len(pair) != 2:
+                    raise ValueError(f"pairing.{key}: should be a list of pairs, like [[a, b]]")
                 named += [(f"pairing.{key}", role, name) for role, name in zip(kinds, pair, strict=True)]
         for where, role, name in named:
             if name not in known[role]:

@@ -1,8 +1,10 @@
 """The building blocks of every config schema. Imports nothing heavy, so errors come at once."""
 
 import contextlib
+import re
+import reprlib
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -11,13 +13,13 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
-    SerializeAsAny,
+    ValidationError,
     model_validator,
 )
 
 from refpop.common.errors import suggest
 from refpop.runners.config.origin import Origin
-from refpop.runners.config.own_parts import import_path_of
+from refpop.runners.report.text import printable
 
 SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -32,10 +34,6 @@ class Key(str):
     typed: str
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 def absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
@@ -45,17 +43,12 @@ def switch(value: Any) -> Any:
 
 
 def _printable(name: str) -> str:
-    if not name.strip() or not name.isprintable():
+    if not name.strip() or printable(name) != name:
         raise ValueError(f"{name!r} is blank or holds a control character; use printable text")
     return name
 
 
-AnyCase = BeforeValidator(_lower)
 OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple | range) else [given])
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_printable)]
 
 
@@ -87,49 +80,19 @@ class Section(BaseModel):
         return given
 
 
-class Component(Section):
-    """A part chosen by `type`. Its other keys are the arguments of the class that the type names."""
-
-    type: str
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"type"})
+def explain(error: ValidationError) -> str:
+    """The first fault, in one line."""
+    fault = error.errors()[0]
+    where = ".".join(map(str, fault["loc"]))
+    return f"{where}: {_explain(dict(fault))}" if where else _explain(dict(fault))
 
 
-class OwnPart(Component):
-    """A user's part, by import path. Its options are whatever it takes."""
-
-    model_config = ConfigDict(extra="allow")
-
-
-Part = SerializeAsAny[Component]
-
-
-def one_of(*kinds: type[Component]) -> BeforeValidator:
-    """A component is a name, an import path, an object, or a mapping whose `type` defaults to the first."""
-    by_name = {name: kind for kind in kinds for name in get_args(kind.model_fields["type"].annotation)}
-
-    def expand(given: Any) -> Component:
-        given = given if isinstance(given, dict) else {"type": given}
-        name = given.get("type") or next(iter(by_name), "")
-        if not isinstance(name, str) or ":" in name:
-            options = _typed({key: value for key, value in given.items() if key != "type"})
-            return OwnPart(type=name if isinstance(name, str) else import_path_of(name), **options)
-        if name.lower() not in by_name:
-            hint = suggest(name, by_name) if by_name else "name your own as module:Name"
-            raise ValueError(f"unknown type '{name}'; {hint}")
-        return by_name[name.lower()].model_validate({**given, "type": name.lower()})
-
-    return BeforeValidator(expand)
-
-
-def _typed(value: Any) -> Any:
+def typed(value: Any) -> Any:
     """Options that have no schema to convert them."""
     if isinstance(value, dict):
-        return {str(key): _typed(entry) for key, entry in value.items()}
+        return {str(key): typed(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_typed(entry) for entry in value]
+        return [typed(entry) for entry in value]
     if isinstance(value, Unquoted):
         for number in (int, float):
             with contextlib.suppress(ValueError):
@@ -138,3 +101,22 @@ def _typed(value: Any) -> Any:
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"an option is saved with the config, so it cannot be a {type(value).__name__}")
     return value
+
+
+def _explain(fault: dict[str, Any]) -> str:
+    given = reprlib.repr(fault["input"])
+    match fault["type"]:
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "missing":
+            return "this key is missing; add it"
+        case "literal_error" if isinstance(fault["input"], str):
+            choices = re.findall(r"\w+", fault["ctx"]["expected"].lower().replace(" or ", " "))
+            return f"{given} is unknown; {suggest(fault['input'], choices)}"
+        case "model_type" | "model_attributes_type":
+            return f"should hold 'key: value' pairs, not {given}"
+        case "tuple_type":
+            return f"should be a list, each entry starting with '- ', not {given}"
+        case "too_short":
+            return "should not be empty"
+    return f"{fault['msg'].removeprefix('Input ').partition(', unable')[0]}, not {given}"

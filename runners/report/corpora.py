@@ -6,16 +6,14 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 from refpop.agents.agent import Agent
-from refpop.agents.encoders.features import Values
 from refpop.common.seeds import derive_rng
 from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import Indices
 from refpop.populations.language import Corpus, SharedMeanings, as_factors, measure, similarity
-from refpop.runners.config.arena import Arena
 from refpop.runners.config.assembly import make_channel, make_metrics
+from refpop.runners.config.encoders import Encoders
 
 MOST_IMAGES = {"val": 200, "test": 500}
 MOST_SENDERS_LOGGED = 12
@@ -24,19 +22,19 @@ MOST_SENDERS_LOGGED = 12
 class Recorder:
     """Every sender describes the same sample of one split."""
 
-    def __init__(self, arena: Arena, split: str) -> None:
-        self.arena, self.channel = arena, make_channel(arena.config)
-        drawn = derive_rng(arena.config.seed, "corpus", split).permutation(arena.images.splits[split])
+    def __init__(self, encoders: Encoders, split: str) -> None:
+        self.encoders, self.channel = encoders, make_channel(encoders.config)
+        drawn = derive_rng(encoders.config.seed, "corpus", split).permutation(encoders.images.splits[split])
         self.rows: Indices = np.sort(drawn[: MOST_IMAGES[split]])
 
     def corpus(self, agent: Agent) -> Corpus:
-        perception, rows = self.arena.perceptions[agent.place], self.rows
-        messages = agent.describe_images(torch.from_numpy(rows).to(agent.table.device)).cpu().numpy()
+        perception, rows = self.encoders[agent.number], self.rows
+        messages = agent.describe(rows).cpu().numpy()
         own = perception.raw(rows), perception.concepts(rows)
         return Corpus(
             messages,
             self.channel,
-            self.arena.images.labels[rows],
+            self.encoders.images.labels[rows],
             *own,
             self._shared.vectors,
             self._shared.factors,
@@ -46,7 +44,7 @@ class Recorder:
         """None for a continuous channel, which has no symbols to measure."""
         if self.channel.continuous:
             return None
-        own, senders, languages = make_metrics(self.arena.config), {}, []
+        own, senders, languages = make_metrics(self.encoders.config), {}, []
         for agent in (agent for agent in agents if agent.speaker):
             corpus = self.corpus(agent)
             senders[agent.name] = measure(corpus, own, baselines, self._shared)
@@ -61,18 +59,13 @@ class Recorder:
 
     @cached_property
     def _shared(self) -> SharedMeanings:
-        images, rows = self.arena.images, self.rows
+        images, rows = self.encoders.images, self.rows
         if images.attributes is None:
-            return SharedMeanings(_untuned_features(self.arena, rows), np.empty((len(rows), 0), np.int64))
+            return SharedMeanings(
+                [each.neutral(rows) for each in self.encoders.impartial], np.empty((len(rows), 0), np.int64)
+            )
         factors = as_factors(images.attributes, images.attribute_names)
         return SharedMeanings([images.attributes[rows]], factors[rows], "euclidean")
-
-
-def _untuned_features(arena: Arena, rows: Indices) -> list[Values]:
-    """From the backbone or array of each agent with unlimited sight, or of every agent if none has that."""
-    limited = [bool(arena.vision(keys).sight) for _, keys in arena.config.population]
-    chosen = [each for each, partial in zip(arena.perceptions, limited, strict=True) if not partial]
-    return [perception.neutral(rows) for perception in chosen or arena.perceptions]
 
 
 def mean_scores(language: dict[str, Any] | None, key: str = "value") -> Iterator[tuple[str, float]]:

@@ -79,6 +79,7 @@ def newcomer_curves(results: Mapping[str, Any]) -> Figure:
     lines = {name.replace("_", " "): [results[name]["curve"]] for name in ("with_population", "from_scratch")}
     figure = learning_curves({f"A new {results['encoder']} {results['role']}": lines})
     axes = figure.axes[0]
+    axes.set_ylim(top=max(axes.get_ylim()[1], results["threshold"] + 0.03))
     axes.axhline(results["threshold"], color="grey", linestyle=":", linewidth=1)
     axes.annotate(
         "threshold",

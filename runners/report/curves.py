@@ -7,7 +7,8 @@ from typing import Any
 
 from refpop.agents.agent import Agent
 from refpop.envs.pairing import Pair
-from refpop.populations.loop import Stepped
+from refpop.populations.schedule import Schedule
+from refpop.populations.training import Stepped
 
 
 def by_encoder(accuracies: Mapping[Pair, float], agents: Sequence[Agent]) -> dict[tuple[str, str], float]:
@@ -18,7 +19,10 @@ def by_encoder(accuracies: Mapping[Pair, float], agents: Sequence[Agent]) -> dic
 
 
 def describe_pairs(
-    agents: Sequence[Agent], accuracies: Mapping[Pair, float], never_met: Collection[Pair]
+    agents: Sequence[Agent],
+    accuracies: Mapping[Pair, float],
+    never_met: Collection[Pair],
+    unconnected: Sequence[Pair] = (),
 ) -> dict[str, Any]:
     """A cross-play matrix as the results hold it."""
     groups = {
@@ -43,14 +47,17 @@ def describe_pairs(
             }
             for (sender, receiver), accuracy in accuracies.items()
         ],
+        "unconnected_pairs": [
+            [agents[sender].name, agents[receiver].name] for sender, receiver in unconnected
+        ],
     }
 
 
-def points(event: Stepped, agents: Sequence[Agent], progress: float) -> dict[str, float]:
+def points(event: Stepped, agents: Sequence[Agent], schedule: Schedule) -> dict[str, float]:
     """The value of each curve at this step, by tag."""
-    values = defaultdict(list, {"all/games_per_second": [event.games_per_second]})
+    values = defaultdict(list, {"all/games_per_second": [event.games_per_second]} if event.readings else {})
     for (sender, receiver), readings in event.readings.items():
-        speaker = agents[sender].speaker
+        speaker, progress = agents[sender].speaker, schedule.progress(sender, event.steps_done - 1)
         for name, value in (readings | (speaker.learner.readings(progress) if speaker else {})).items():
             values[f"all/{name}"].append(value)
             values[f"each_sender_{name}/{agents[sender].name}"].append(value)

@@ -1,6 +1,7 @@
 """Pictures of a population."""
 
 import io
+import itertools
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from refpop.agents.agent import Agent
-from refpop.datasets.imageset import ImageSet
+from refpop.datasets.imageset import ImageSet, Picture
 from refpop.datasets.sight import Pixels
 from refpop.envs.pairing import Pair
-from refpop.envs.rendering import draw_game
+from refpop.envs.rendering import GAP, TILE, draw_game
+from refpop.envs.rules import Deal
 from refpop.populations.evaluation import Exam
 from refpop.runners.report.text import printable
 from refpop.runners.store.folder import write_atomically
@@ -102,17 +104,30 @@ def short(name: str, most: int = 24) -> str:
 
 def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], images: ImageSet) -> Pixels:
     """The exam's first games, not picked for their outcome, each played by a different pair."""
-    chosen = [
-        pairs[game * len(pairs) // SAMPLE_GAMES] for game in range(min(SAMPLE_GAMES, len(exam.deal.target)))
-    ]
-    played = {each.pair: each for each in exam.play(agents, list(dict.fromkeys(chosen)))}
-    rows = []
+    chosen = [pairs[game * len(pairs) // SAMPLE_GAMES] for game in range(min(SAMPLE_GAMES, exam.games))]
+    pairs = list(dict.fromkeys(chosen))
+    played = {pair: outcome for pair, (outcome,) in itertools.islice(exam.play(agents, pairs), len(pairs))}
+    rows, deal = [], exam.deals[0]
     for game, pair in enumerate(chosen):
-        sender, receiver = agents[pair[0]], agents[pair[1]]
-        _, said, choices, _ = played[pair]
-        caption = (
-            f"{sender.name} to {receiver.name}: {sender.channel.spell(said.distinct[said.of_game[game]])}"
-        )
-        candidates = [images.pictures[image] for image in exam.deal.candidates[game].tolist()]
-        rows.append(draw_game(candidates, int(exam.deal.target[game]), caption, int(choices[game])))
+        sender, receiver, outcome = agents[pair[0]], agents[pair[1]], played[pair]
+        said = outcome.message.vectors if sender.channel.continuous else outcome.message.symbols
+        caption = f"{sender.name} to {receiver.name}: {sender.channel.spell(said[game])}"
+        if isinstance(deal, Deal) and outcome.chosen is not None:
+            shown = deal.candidates[game].tolist()
+            target, choice = int(deal.target[game]), shown.index(int(outcome.chosen[game]))
+            rows.append(draw_game([images.pictures[image] for image in shown], target, caption, choice))
+        else:
+            rows.append(
+                draw_target(
+                    images.pictures[int(outcome.target[game])],
+                    f"{caption}\nreward {outcome.reward[game]:.2g}",
+                )
+            )
     return np.concatenate(rows)
+
+
+def draw_target(picture: Picture, caption: str) -> Pixels:
+    canvas = Image.new("RGB", (7 * TILE, TILE + GAP), "white")
+    canvas.paste(picture.open(TILE), (GAP, GAP))
+    ImageDraw.Draw(canvas).text((TILE + 2 * GAP, GAP), caption, "black", ImageFont.load_default(14))
+    return np.asarray(canvas)

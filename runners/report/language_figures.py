@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
+from torch import Tensor
 
 from refpop.agents.agent import Agent
 from refpop.agents.concept_senders import LatentAttentionSender
@@ -26,16 +28,16 @@ MOST_PROTOTYPES, PROTOTYPES_PER_ROW, MOST_CONCEPTS, MESSAGES = 100, 10, 12, 6
 
 def language_figures(recorder: Recorder, agents: Sequence[Agent]) -> Iterator[tuple[str, Agent, Figure]]:
     """Each kind of picture, for each agent that it applies to, of an evenly spaced few."""
-    arena = recorder.arena
+    encoders = recorder.encoders
     for agent in evenly_spaced(agents, MOST_AGENTS):
-        exemplars = Exemplars(arena.perceptions[agent.place])
+        exemplars = Exemplars(encoders[agent.number])
         if exemplars.are_patches:
             yield "prototypes", agent, prototypes(exemplars)
         if exemplars.count:
             yield "concepts", agent, top_images(exemplars)
         if agent.speaker and not agent.channel.continuous:
             corpus = recorder.corpus(agent)
-            yield "vocabulary", agent, vocabulary(corpus, arena.images.class_names)
+            yield "vocabulary", agent, vocabulary(corpus, encoders.images.class_names)
             if isinstance(sender := agent.speaker.sender, LatentAttentionSender):
                 yield "active_concepts", agent, active_concepts(agent, sender, exemplars, recorder, corpus)
 
@@ -86,11 +88,13 @@ def active_concepts(
     agent: Agent, sender: LatentAttentionSender, exemplars: Exemplars, recorder: Recorder, corpus: Corpus
 ) -> Figure:
     images, items = (
-        recorder.arena.images,
+        recorder.encoders.images,
         np.unique(np.linspace(0, len(recorder.rows) - 1, MESSAGES).astype(int)),
     )
     shown, messages = recorder.rows[items], corpus.messages[items]
-    active = sender.active_concepts(agent.table[shown], torch.from_numpy(messages).to(agent.table.device))
+    active = sender.active_concepts(
+        cast(Tensor, agent.see(shown).concepts), torch.from_numpy(messages).to(agent.device)
+    )
     lengths = agent.channel.lengths(messages).clip(max=MOST_STEPS)
     said = [concepts[:length] for concepts, length in zip(active.tolist(), lengths, strict=True)]
     tiles = {concept: exemplars.source(concept, TILE) for concept in set(itertools.chain(*said))}

@@ -66,15 +66,13 @@ def report(run: Run, out: Path | None = None) -> Path:
     if out and out.suffix.lower() not in (".html", ".htm"):
         out /= PAGE
     outputs = run.outputs(out and out.parent, run.folder.path, [out.name if out else PAGE], "report")
-    evaluation, arena = evaluate(run), run.arena
-    agents, recorder, album = run.trained(arena, run.survivors), Recorder(arena, "test"), Album(run.images)
+    evaluation, encoders = evaluate(run), run.encoders
+    agents, recorder, album = run.trained(run.survivors), Recorder(encoders, "test"), Album(run.images)
     language = run.results["language"]
     senders = [agent for agent in agents if agent.speaker and not agent.channel.continuous]
     corpora = {agent.name: recorder.corpus(agent) for agent in evenly_spaced(senders, MOST_DICTIONARIES)}
     baselines = dict(mean_scores(language, "baseline"))
-    seeing = [
-        (agent, found) for agent in agents if (found := Exemplars(arena.perceptions[agent.place])).count
-    ]
+    seeing = [(agent, found) for agent in agents if (found := Exemplars(encoders[agent.number])).count]
     environment = Environment(
         loader=PackageLoader("refpop.runners.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -84,7 +82,7 @@ def report(run: Run, out: Path | None = None) -> Path:
         name=run.folder.path.name,
         results=run.results,
         evaluation=evaluation,
-        controls=CONTROLS,
+        controls={name: CONTROLS.get(name, "") for name in evaluation["controls"]},
         cross_play=_embedded(cross_play_figure(evaluation)),
         similarity=_embedded(similarity_figure(evaluation)),
         curves=_curves(run),
@@ -167,7 +165,7 @@ def _concepts(exemplars: Exemplars, album: Album) -> dict[str, Any]:
 def _games(corpora: list[tuple[str, Corpus]], recorder: Recorder, album: Album) -> list[dict[str, Any]]:
     """The reader knows no language, so each game shows other images that got the most similar messages."""
     rng, rows, games = np.random.default_rng(0), recorder.rows, []
-    shown = min(MOST_CANDIDATES, recorder.arena.config.test_distractors + 1, len(rows))
+    shown = min(MOST_CANDIDATES, recorder.encoders.config.test_distractors + 1, len(rows))
     for number in range(GAMES if corpora else 0):
         sender, corpus = corpora[number * len(corpora) // GAMES]
         items, target = rng.permutation(len(rows))[:shown], int(rng.integers(shown))

@@ -39,11 +39,23 @@ def summarise_population(results: dict[str, Any], terminal: Terminal) -> None:
             f"{name} models its listeners: {first:.3f} at first, {last:.3f} after {games} games, "
             f"{_mean([model['swapped_embedding']])} with another partner's embedding"
         )
+    _name_unconnected(test, terminal)
+    for name, value in test.get("readings", {}).items():
+        terminal.say(f"{name}: {value:.3f}")
     worst = min(pair["accuracy"] for pair in test["pairs"])
     terminal.say(
         f"Mean {test['accuracy']:.3f}, worst pair {worst:.3f}, "
         f"shuffled messages {test['controls']['shuffled_messages']:.3f}, chance {results['chance']:.3f}"
     )
+
+
+def _name_unconnected(scored: dict[str, Any], terminal: Terminal) -> None:
+    if pairs := scored.get("unconnected_pairs"):
+        named = ", ".join(f"{sender} to {receiver}" for sender, receiver in pairs[:MAX_TABLE_AGENTS])
+        more = f" and {len(pairs) - MAX_TABLE_AGENTS} more" * (len(pairs) > MAX_TABLE_AGENTS)
+        terminal.say(
+            f"No chain of games joins {named}{more}. They can share no code, so expect chance of them"
+        )
 
 
 def _print_pairs(pairs: list[dict[str, Any]], label: dict[str, str], title: str, terminal: Terminal) -> None:
@@ -85,6 +97,7 @@ def summarise_evaluation(results: dict[str, Any], terminal: Terminal) -> None:
     for name, accuracy in results["controls"].items():
         table.add_row(name, _mean([accuracy]))
     terminal.console.print(table)
+    _name_unconnected(results, terminal)
     terminal.say(f"Mean {results['accuracy']:.3f}, chance {results['chance']:.3f}")
     if results["seen_but_not_compared"]:
         terminal.say(

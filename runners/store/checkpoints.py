@@ -14,8 +14,8 @@ from refpop.runners.store.folder import write_atomically
 
 
 def weights_of(agents: Iterable[Agent]) -> nn.Module:
-    """Under names like `0.speaker.sender.start.weight`. Places stand in for users' names."""
-    return nn.ModuleDict({str(agent.place): nn.ModuleDict(agent.roles()) for agent in agents})
+    """Under names like `0.speaker.sender.start.weight`. Numbers stand in for users' names."""
+    return nn.ModuleDict({str(agent.number): nn.ModuleDict(agent.modules()) for agent in agents})
 
 
 def save_checkpoint(

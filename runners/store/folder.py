@@ -76,22 +76,6 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
-def identity(images: "ImageSet") -> str:
-    """Found clusters are no part of it, so it is known before they are."""
-    return images.fingerprint if images.labelled else images.pixel_fingerprint
-
-
-def describe_images(images: "ImageSet") -> dict[str, Any]:
-    return {
-        "fingerprint": identity(images),
-        "images": len(images),
-        "training_classes": [images.class_names[label] for label in images.training_classes],
-        "digests": [picture.digest for picture in images.pictures],
-        "test": images.splits["test"].tolist(),
-        "clusters": None if images.labelled else images.labels.tolist(),
-    }
-
-
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -173,47 +157,67 @@ class RunFolder:
         if not self.manifest.exists():
             raise InputError(f"--resume: '{self.path}' has no run.json, so it is not the folder of a run")
         saved = load_config(type(config), self.config)
-        free: tuple[str, ...] = FREE_TO_CHANGE
+        as_saved: tuple[str, ...] = ()
         if isinstance(config, Config) and isinstance(saved, Config) and format_of(self.path) == 1:
-            free += REDEFINED_SINCE_FORMAT_1 * (config.test_distractors == saved.test_distractors)
+            as_saved = REDEFINED_SINCE_FORMAT_1 * (config.test_distractors == saved.test_distractors)
+        kept = {}
         for key, old, new in differences(saved.model_dump(), config.model_dump()):
-            if key not in free:
+            if key in as_saved:
+                kept[key] = old
+            elif key not in FREE_TO_CHANGE and not _extends(key, old, new):
                 old, new = reprlib.repr(old), reprlib.repr(new)
                 raise InputError(
                     f"--resume: {key} was {old} and is now {new}; restore it, or start a new run"
                 )
-        moved = {"device": config.device, "data.path": config.data.path}
-        return (
-            validate(type(config), dict(with_values(saved.model_dump(), moved)))
-            if free != FREE_TO_CHANGE
-            else config
-        )
+        if not kept:
+            return config
+        return validate(type(config), dict(with_values(config.model_dump(), kept)))
 
     @contextmanager
     def claim(self, config: Setting, resume: bool, images: "ImageSet") -> Iterator[None]:
         """Hold the folder for one process. The images must be those that it was started with."""
+        from refpop.datasets.records import change, matches, record  # these import NumPy
+
         with hold(self.path):
             self.check(config, resume)
-            self.check_images(images)
             if not self.manifest.exists():
-                write_json(self.manifest, {"versions": versions(), **describe_images(images)})
+                write_json(self.manifest, {"versions": versions(), **record(images)})
+            elif not matches(images, recorded := read_json(self.manifest)):
+                raise InputError(
+                    f"data: '{self.path}' was begun on other images ({change(images, recorded)})"
+                )
+            if self.results.exists():
+                before = load_config(type(config), self.config).model_dump()
+                if any(_extends(*difference) for difference in differences(before, config.model_dump())):
+                    self._set_aside_results()
             if not self.results.exists():
                 write_atomically(self.config, dump_config(config).encode())
             yield
 
-    def check_images(self, images: "ImageSet") -> None:
-        before = read_json(self.manifest) if self.manifest.exists() else None
-        if before is None or before["fingerprint"] == identity(images):
-            return
-        change, known = f"{before['images']} images then, {len(images)} now", set(before["digests"])
-        if new := [picture.name for picture in images.pictures if picture.digest not in known]:
-            change += f"; {len(new)} new or edited, such as '{new[0]}'"
-        elif len(images) == len(known):
-            change = "the images are the same, but a label, an attribute or a split has changed"
-        raise InputError(
-            f"data: the images or their labels differ from those that '{self.path}' was trained on "
-            f"({change}); restore them, or start a new run"
+    def _set_aside_results(self) -> None:
+        """Before a finished run is extended. With its encoders, the copy is a run of its own."""
+        aside = next(
+            path for n in itertools.count(1) if not (path := self.path / "earlier" / str(n)).exists()
         )
+        for file in (
+            self.config,
+            self.manifest,
+            self.history,
+            self.checkpoint("best"),
+            self.results,
+            *self.path.glob("encoders/*"),
+            *self.path.glob("figures/*"),
+        ):
+            if file.exists():
+                write_atomically(aside / file.relative_to(self.path), file.read_bytes())
+        self.results.unlink()
+
+
+def _extends(key: str, old: Any, new: Any) -> bool:
+    """Whether a changed key only lets training go on for longer."""
+    if key == "train.patience":
+        return old is not None and (new is None or new > old)
+    return key in ("train.steps", "train.epochs") and None not in (old, new) and new > old
 
 
 def read_history(folder: RunFolder) -> list[dict[str, Any]]:

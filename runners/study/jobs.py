@@ -58,6 +58,7 @@ class Job:
             "trained_together_accuracy": test["trained_together_accuracy"],
             "never_met_accuracy": test["never_met_accuracy"],
             **{f"{name}_accuracy": accuracy for name, accuracy in test["controls"].items()},
+            **{f"test_{name}": value for name, value in test.get("readings", {}).items()},
             "unconnected_pairs": len(test.get("unconnected_pairs", ())) or None,
             "best_step": results["best_step"],
             **dict(mean_scores(language)),

@@ -8,18 +8,20 @@ from refpop.common.cores import memory_limit
 from refpop.common.errors import InputError
 from refpop.common.versions import code_key
 from refpop.datasets.imageset import ImageSet
-from refpop.runners.config.checks import check_arena
+from refpop.datasets.records import identity
+from refpop.runners.config.checks import check_run
 from refpop.runners.config.effects import idle_changes, idle_keys, idle_notices
 from refpop.runners.config.looking import make_images
 from refpop.runners.config.origin import leaves
 from refpop.runners.config.own_parts import code_digest
-from refpop.runners.config.schema import AgentKeys, Config
+from refpop.runners.config.reading import validate
+from refpop.runners.config.schema import Config
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.report.text import slug
-from refpop.runners.store.folder import RunFolder, identity
+from refpop.runners.store.folder import RunFolder
 from refpop.runners.study.jobs import Job
 from refpop.runners.study.schema import Condition, Study
-from refpop.runners.train import stand_in_arena
+from refpop.runners.train import stand_in
 
 
 def plan(
@@ -69,7 +71,14 @@ def _games(config: Config, images: ImageSet) -> str:
         found_by = config.data.clusters, [config.vision_with(agent.vision) for agent in config.agents]
         classes = images.labels[test].tolist() if images.labelled else found_by
     shown = [images.pictures[image].digest for image in test]
-    return hash_of(shown, classes, config.test_distractors, config.test_sampling)
+    return hash_of(
+        config.game.type,
+        config.game.options if ":" in config.game.type else None,
+        shown,
+        classes,
+        config.test_distractors,
+        config.test_sampling,
+    )
 
 
 def _check_effects(
@@ -80,7 +89,7 @@ def _check_effects(
     in_vain, matters = [], set()
     for condition, config, its_images in zip(conditions, configs, images, strict=True):
         try:
-            idle = idle_keys(config, its_images, stand_in_arena(config, its_images).schedule.steps)
+            idle = idle_keys(config, its_images, stand_in(config, its_images)[1].steps)
         except InputError:  # the rehearsal reports it, and lets the other conditions go on
             continue
         faults.append(idle_changes(config, idle))
@@ -111,7 +120,7 @@ def _check_effects(
 
 
 def _has_defaults(config: Config, key: str) -> bool:
-    usual = Config.model_construct(agents=(AgentKeys(),) * len(config.agents))
+    usual = validate(Config, {"agents": [{"name": str(number)} for number in range(len(config.agents) + 1)]})
     values, defaults = (dict(leaves(each.model_dump())) for each in (config, usual))
     return all(values.get(path) == defaults.get(path) for path in config.origin.changes[key])
 
@@ -128,9 +137,7 @@ def rehearse(
         job = first[condition.name]
         config = condition.config(job.seed)
         try:
-            memory = max(
-                memory, check_arena(stand_in_arena(config, make_images(config)), job.folder.path).memory
-            )
+            memory = max(memory, check_run(*stand_in(config, make_images(config)), job.folder.path).memory)
         except InputError as error:
             faults.append(f"condition '{condition.name}': {error}")
     if faults and (strict or len(faults) == len(conditions)):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from refpop.common.cache import hash_file
-from refpop.common.cores import cores
 from refpop.common.errors import InputError, suggest
 from refpop.runners.report.curve_figures import Curve, learning_curves
 from refpop.runners.report.figures import save_for_print
@@ -27,7 +26,7 @@ from refpop.runners.study.jobs import Job
 from refpop.runners.study.planning import plan, rehearse
 from refpop.runners.study.schema import Condition, Study, load_study
 from refpop.runners.study.tables import Table, long_csv, tables
-from refpop.runners.study.workers import cluster_at, on_cluster, on_processes
+from refpop.runners.study.workers import cluster_at, default_workers, on_cluster, on_processes
 
 MANIFEST = "study.json"
 RESULTS = ("results.csv", "results.md", "results.tex", "curves.pdf", "curves.png")
@@ -68,7 +67,9 @@ def run_study(
         _set_aside(jobs, asked, out, terminal)
         _record(jobs, asked, {}, out)
         outcomes = (
-            on_cluster(waiting, client) if client else on_processes(waiting, workers or min(cores(), room))
+            on_cluster(waiting, client)
+            if client
+            else on_processes(waiting, workers or default_workers(waiting, room))
         )
         failures = {}
         with closing(outcomes):  # type: ignore[type-var]

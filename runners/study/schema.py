@@ -143,7 +143,7 @@ def _changed(tree: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     """`train: {steps: 5}` changes that one key, as `train.steps: 5` does. A part is replaced whole."""
     for key, value in changes.items():
         field = Config.model_fields.get(key)
-        merges = isinstance(value, dict) and field and isinstance(field.default, Section) and key != "pairing"
+        merges = isinstance(value, dict) and field and (isinstance(field.default, Section) or key == "game")
         tree = with_values(
             tree, {f"{key}.{inner}": entry for inner, entry in value.items()} if merges else {key: value}
         )

@@ -9,6 +9,7 @@ from refpop.agents.layers import GRUCell
 from refpop.agents.learners import Feedback, Gumbel, Reinforce
 from refpop.agents.lstm import LSTMCell
 from refpop.agents.senders import Utterance
+from refpop.populations.players import rate_features
 
 
 def test_lstm_steps_and_gradients_match_torch():
@@ -69,7 +70,7 @@ def test_reinforce_loss_worked_example():
 def test_no_two_agents_or_seeds_start_alike_and_the_global_generator_is_untouched():
     before = torch.get_rng_state()
     agents = [agent for seed in range(3) for agent in toy_population([{"count": 2}], seed=seed)[1]]
-    starts = {weights_of(role).sum().item() for agent in agents for role in agent.roles().values()}
+    starts = {weights_of(role).sum().item() for agent in agents for role in (agent.speaker, agent.receiver)}
     assert len(starts) == 12
     assert torch.equal(before, torch.get_rng_state())
 
@@ -77,7 +78,8 @@ def test_no_two_agents_or_seeds_start_alike_and_the_global_generator_is_untouche
 def test_symbols_after_the_end_do_not_reach_the_receiver():
     _, (agent, _) = toy_population([{"count": 2}], game={"max_length": 3})
     ended, tailed, longer = (
-        agent.read(torch.tensor([message])) for message in ([4, 0, 0], [4, 0, 9], [4, 9, 0])
+        rate_features(agent, torch.tensor([message]), agent.see([[0, 1]]).features)
+        for message in ([4, 0, 0], [4, 0, 9], [4, 9, 0])
     )
     assert torch.equal(ended, tailed)
     assert not torch.allclose(ended, longer)

@@ -9,11 +9,10 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
 from refpop.agents.encoders.backbones import build_backbone
-from refpop.agents.encoders.features import CONCEPTS, FEATURES
 from refpop.agents.encoders.frozen import FrozenNetwork
-from refpop.agents.encoders.perception import Perception
 from refpop.agents.encoders.protopnet import cluster_and_separation, similarity, squared_distances
-from refpop.agents.encoders.scaling import Feed, Scaling
+from refpop.agents.encoders.scaling import Scaling, ScalingOptions
+from refpop.agents.encoders.trained import CONCEPTS, FEATURES, TrainedEncoder
 from refpop.agents.encoders.trunks import Trunk, Vision
 from refpop.agents.encoders.whitening import WhiteningLayer, turned
 from refpop.common.hardware import CPU, Hardware
@@ -21,9 +20,10 @@ from refpop.common.progress import silent
 from refpop.datasets.loading import load_images
 from refpop.datasets.views import Views
 from refpop.metrics import concept_auc
-from refpop.runners.config.assembly import ENCODERS, encoder_builder, encoder_recipe
+from refpop.runners.config.encoders import encoder_builder, encoder_recipe
 from refpop.runners.config.schema import AgentKeys
 
+ENCODERS = ["convnet", "protopnet", "concept_whitening"]
 SMALL = Vision("small", "none", 32)
 
 
@@ -31,8 +31,14 @@ def perceive(folder, kind, vision=SMALL, seed=0, hardware=CPU, **changes):
     trunk = Trunk(vision, Views.of(load_images(folder), 2), 0, hardware, silent)
     part = AgentKeys.model_validate({"encoder": {"type": kind, **changes}}).encoder
     build, recipe = encoder_builder(part, 4), encoder_recipe(part)
-    return Perception(
-        name=kind, views=trunk.views, feed=Feed(8), seed=seed, build=build, recipe=recipe, trunk=trunk
+    return TrainedEncoder(
+        name=kind,
+        views=trunk.views,
+        options=ScalingOptions(8),
+        seed=seed,
+        build=build,
+        recipe=recipe,
+        trunk=trunk,
     )
 
 
@@ -152,7 +158,7 @@ def test_test_images_affect_no_weight_but_do_change_the_cache_key(tmp_path, phot
             if name == "mirrored":
                 Image.open(file).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(moved)
         perception = perceive(tmp_path / name, "concept_whitening")
-        tables.append(perception.table())
+        tables.append(perception.perception().features)
         weights.append([load_file(file) for file in (perception.weights, perception.scaling_file)])
     assert not torch.equal(*tables)
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
@@ -204,7 +210,7 @@ def test_scaling_centres_and_survives_a_dead_feature(components, width):
     features[:, 0] = 0
     scaling = Scaling(10, components)
     scaling.fit(features)
-    assert scaling(features).shape == (500, width)
-    assert scaling(features).mean(0).abs().max() < 1e-4
-    assert float(scaling(features).std()) == pytest.approx(1, abs=0.06)
-    assert scaling(features + 0.1).abs().max() < 10
+    assert scaling(features).features.shape == (500, width)
+    assert scaling(features).features.mean(0).abs().max() < 1e-4
+    assert float(scaling(features).features.std()) == pytest.approx(1, abs=0.06)
+    assert scaling(features + 0.1).features.abs().max() < 10

@@ -8,10 +8,10 @@ import pytest
 import torch
 from helpers import toy_population
 
-from refpop.common.hardware import CPU
 from refpop.datasets.scenes import Scene
 from refpop.datasets.sight import limit_sight
 from refpop.populations.evaluation import all_pairs
+from refpop.populations.games.base import notes_on
 
 SMALL = {"hidden": 32, "embedding": 8}
 GAME = {"vocab_size": 4, "max_length": 1, "variable_length": False}
@@ -28,7 +28,7 @@ def one_factor_each(listener_model, learner):
         "learner": learner,
         "listener_model": listener_model,
     }
-    arena, agents = toy_population(
+    toy, agents = toy_population(
         [speaker, {"name": "r", "count": 3, "roles": "receiver", "receiver": SMALL}],
         game=GAME,
         train=TRAIN,
@@ -36,12 +36,12 @@ def one_factor_each(listener_model, learner):
     )
     factors = torch.eye(4)[torch.randint(4, (3, 360), generator=torch.Generator().manual_seed(0))] - 0.25
     for agent, seen in zip(agents, [torch.cat(list(factors), 1), *factors], strict=True):
-        agent.table = 3 * torch.nn.functional.pad(seen, (0, 16 - seen.shape[1]))
-    trainer = arena.trainer(agents)
+        agent.perception.features = 3 * torch.nn.functional.pad(seen, (0, 16 - seen.shape[1]))
+    trainer = toy.trainer(agents)
     for step in range(TRAIN["steps"]):
         trainer.step(step)
-    exam = arena.exam("test")
-    return exam, agents, fmean(exam.score(agents, all_pairs(agents)).accuracy.values())
+    exam = toy.exam("test")
+    return exam, agents, fmean(exam.accuracy(agents, all_pairs(agents)).values())
 
 
 @pytest.mark.parametrize("learner", ["gumbel", pytest.param("reinforce", marks=pytest.mark.slow)])
@@ -59,27 +59,35 @@ def test_it_goes_by_a_partners_play_and_not_by_its_place():
     for model in (True, "told"):
         exam, agents, known = one_factor_each(model, "gumbel")
         assert known > 0.55
-        strangers = [replace(agent, place=agent.place + 10) for agent in agents[1:]]
+        strangers = [replace(agent, number=agent.number + 10) for agent in agents[1:]]
         accuracies[model] = exam.adaptation(agents[0], strangers).accuracy_by_games[10]
     assert accuracies[True] > accuracies["told"] + 0.1
 
 
 def test_notes_hold_only_the_senders_own_view():
-    arena, agents = toy_population([{"count": 2, "listener_model": True}], game=GAME, train=TRAIN)
-    played = arena.trainer(agents).play([(0, 1), (1, 0)], CPU.generator(0), 0)
-    own = agents[0].table
-    target, chosen = (
-        own[played.deal.target_image[0]],
-        own[played.deal.candidates[0][range(64), played.choice[0]]],
+    toy, agents = toy_population([{"count": 2, "listener_model": True}], game=GAME, train=TRAIN)
+    played, sender, _ = toy.trainer(agents).rounds.play([(0, 1), (1, 0)], 0)
+    own = agents[0].perception.features
+    notes = notes_on(played, lambda items: own[items], 0)
+    expected = agents[0].listener_model.note(
+        own[played.target[0]], played.message.vectors[0], played.reward[0], own[played.chosen[0]]
     )
-    expected = agents[0].listener_model.note(target, played.message[0], played.reward[0], chosen)
-    assert torch.equal(played.notes(0, own), expected)
-    assert len(played.stacks) == 2
+    assert torch.equal(notes, expected)
+    assert torch.equal(played.chosen == played.target, played.reward.bool())
+    # What it was given to go by holds its own features of the chosen images, never its partner's.
+    (stack,) = sender.stacks
+    chosen = stack.sides[0].notes[:, 16:32]
+    assert (len(chosen), torch.cdist(chosen.double(), own.double()).amin(1).max() < 1e-4) == (64, True)
+
+
+def test_it_practises_on_training_images_alone():
+    toy, agents = toy_population([{"count": 2, "listener_model": True}], game=GAME)
+    assert max(deal.pool.max() for deal in toy.exam("test")._practice) < 240
 
 
 def test_held_out_pairs_never_train():
-    arena, agents = toy_population([{"name": "a", "count": 3}], pairing={"held_out": [["a-1", "a-3"]]})
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population([{"name": "a", "count": 3}], pairing={"held_out": [["a-1", "a-3"]]})
+    trainer = toy.trainer(agents)
     assert {pair for step in range(6) for pair in trainer.schedule.pairs(step)} == set(
         itertools.permutations(range(3), 2)
     ) - {(0, 2)}

@@ -3,7 +3,6 @@ import torch
 from helpers import quick_keys, toy_population
 
 from refpop.agents.concept_senders import LatentAttentionSender, OneSymbolSender
-from refpop.agents.lstm import LSTMCell
 from refpop.agents.receivers import RecurrentReceiver
 from refpop.agents.senders import greedy
 from refpop.common.errors import InputError
@@ -19,25 +18,27 @@ def test_latent_attention_worked_example():
     sender = LatentAttentionSender(3, Channel(2, 2, False), concepts=2, hidden=4, embedding=2)
     # Columns are (step, symbol). The first attends to concept 0, the second to concept 1, the rest to both.
     sender.attention.data = torch.tensor([[30.0, 0, 0, 0], [0, 30, 0, 0]])
-    features = torch.cat([torch.randn(1, 3), torch.tensor([[2.0, 6.0]])], 1)
+    features, concepts = torch.randn(1, 3), torch.tensor([[2.0, 6.0]])
 
     def say_zero(logits):
         return torch.eye(2)[:1]
 
-    ratio = sender(features, say_zero).logits / sender.unroll(features[:, :3], say_zero).logits
+    ratio = sender(features, say_zero, concepts).logits / sender.unroll(features, say_zero).logits
     torch.testing.assert_close(ratio, torch.tensor([[[2.0, 6.0], [4.0, 4.0]]]))
-    assert sender.active_concepts(features, torch.tensor([[0, 0]])).tolist() == [[0, 1]]
+    assert sender.active_concepts(concepts, torch.tensor([[0, 0]])).tolist() == [[0, 1]]
 
 
 @pytest.mark.parametrize(("variable", "expected"), [(False, [2, 0]), (True, [3, 0])])
 def test_one_symbol_names_the_most_active_concept(variable, expected):
     sender = OneSymbolSender(1, Channel(4, 2, variable), concepts=3)
-    assert sender(torch.tensor([[99.0, -3, -2, -1]]), greedy).symbols.argmax(-1).tolist() == [expected]
+    assert sender(torch.tensor([[99.0]]), greedy, torch.tensor([[-3.0, -2, -1]])).symbols.argmax(
+        -1
+    ).tolist() == [expected]
 
 
 def test_the_published_receiver_reads_its_state_at_the_end_of_the_message():
     channel = Channel(5, 3)
-    receiver = RecurrentReceiver(4, channel, cell=LSTMCell, hidden=6, embedding=2, published=True)
+    receiver = RecurrentReceiver(4, channel, hidden=6, embedding=2, published=True)
     messages = torch.tensor([[0, 0, 0], [2, 0, 0], [2, 3, 4]])
     outputs = torch.stack(receiver.cell.outputs(receiver.embedding[messages]), 1)
     torch.testing.assert_close(receiver.read(channel.as_vectors(messages)), outputs[range(3), range(3)])
@@ -58,8 +59,8 @@ def test_the_recipe_has_the_papers_settings_and_yields_to_the_config(tmp_path):
     assert load_config(Config, tmp_path / "c.yaml") == config
     short = validate(Config, {"recipe": "paper_agents", "train": {"steps": 7}, "agents": agents})
     assert (short.train.epochs, short.agents[0].encoder.published) == (None, False)
-    arena, _ = toy_population([{"count": 2}], recipe="paper_agents")
-    assert arena.schedule.steps == -(-30 * 240 // 128)
+    toy, _ = toy_population([{"count": 2}], recipe="paper_agents")
+    assert toy.schedule.steps == -(-30 * 240 // 128)
 
 
 def test_the_whole_paper_recipe_learns(photos, tmp_path):

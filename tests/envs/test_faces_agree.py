@@ -1,18 +1,19 @@
 """One seed, one pair of agents: the trainer's path and every env give the same games and rewards."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
-import torch
 
-from refpop.agents.stacking import Trainee
 from refpop.common.hardware import CPU
 from refpop.envs.partners import unbatch
 from refpop.envs.referential.game import CANDIDATES_PER_BLOCK
 from refpop.envs.rules import Dealer
 from refpop.envs.sb3 import SoloVecEnv
-from refpop.populations.play import Match, Referee
+from refpop.populations.rounds import Training
+from refpop.populations.training import Trainer
 from refpop.runners.saved import Run
 
 SEED, GAMES = 7, 60
@@ -73,13 +74,13 @@ def test_every_face_plays_the_trainers_games(run, monkeypatch):
     dealer = Dealer(run.images.splits["train"], run.images.labels, 5)
     deal = dealer.deal(CANDIDATES_PER_BLOCK // 6, 1, CPU.generator(SEED))
     deal = type(deal)(deal.pool[:GAMES], deal.slots[:GAMES], deal.target[:GAMES])
-    trainees = Trainee(speaker.speaker, []), Trainee(listener.receiver, [])
-    match = Match(trainees[0], speaker.table, trainees[1], listener.table)
-    with torch.no_grad():
-        played = Referee(speaker.channel, 0, False).play(
-            [match] * GAMES, deal, deal.pool, deal.pool, CPU.generator(0), 0
-        )
-    rewards = played.reward[:, 0].tolist()
+    pool, slots = deal.candidates[:, 0].unique(return_inverse=True)
+    dealt = type(deal)(pool, slots, deal.target[:, 0])
+    monkeypatch.setattr(run.game, "deal", lambda *_: dealt)
+    training = Training(feature_noise=0)
+    monkeypatch.setattr(run.game, "items", replace(run.game.items, views=None))
+    played = Trainer([speaker, listener], run.game, training=training).rounds.play([(0, 1)], 0)[0]
+    rewards = played.reward.tolist()
     assert 0.5 < np.mean(rewards) < 1
 
     sender, receiver = run.sender("conv-rl"), run.receiver("proto")
@@ -90,8 +91,8 @@ def test_every_face_plays_the_trainers_games(run, monkeypatch):
     faces += [through_gymnasium(kind, sender, receiver, settings) for kind in ("single", "vector", "sb3")]
     for face in faces:
         seen, earned = zip(*face, strict=True)
-        assert np.array_equal([each["candidates"] for each in seen], listener.table[deal.candidates[:, 0]])
-        assert np.array_equal([each["message"] for each in seen], played.message[:, 0].argmax(-1))
+        assert np.array_equal([each["candidates"] for each in seen], listener.see(dealt.candidates).features)
+        assert np.array_equal([each["message"] for each in seen], played.message.symbols)
         assert list(earned) == rewards
     env = gymnasium.make_vec("refpop/Sender-v0", GAMES, partner=receiver, **settings)
     assert env.step(sender.act(env.reset(seed=SEED)[0]))[1].tolist() == rewards

@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 from statistics import fmean
 
 import gymnasium
@@ -10,7 +11,6 @@ from helpers import quick_keys, toy_population, weights_of
 
 import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
-from refpop.datasets.views import Views
 from refpop.envs.channel import Channel
 from refpop.metrics import language_similarity
 from refpop.populations.evaluation import all_pairs
@@ -34,11 +34,11 @@ def both_ways(*edges):
 
 
 def trained(agents, steps=100, **keys):
-    arena, agents = toy_population(agents, **KEYS | {"train": KEYS["train"] | {"steps": steps}} | keys)
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population(agents, **KEYS | {"train": KEYS["train"] | {"steps": steps}} | keys)
+    trainer = toy.trainer(agents)
     for step in range(steps):
         trainer.step(step)
-    return agents, arena.exam("test").score(agents, all_pairs(agents)).accuracy
+    return agents, toy.exam("test").accuracy(agents, all_pairs(agents))
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_communities_without_a_bridge_do_not_understand_each_other():
 def test_each_agent_has_its_own_rate_and_chance_of_learning():
     entries = [{"name": "frozen", "update_probability": 0}, {"name": "half", "update_probability": 0.5}]
     entries += [{"name": "slow", "learning_rate": 1e-5}, {"name": "plain"}]
-    arena, agents = toy_population([entry | SMALL for entry in entries], **KEYS)
-    before, trainer = [weights_of(agent.receiver) for agent in agents], arena.trainer(agents)
+    toy, agents = toy_population([entry | SMALL for entry in entries], **KEYS)
+    before, trainer = [weights_of(agent.receiver) for agent in agents], toy.trainer(agents)
     for step in range(60):
         trainer.step(step)
     frozen, _, slow, plain = (
@@ -101,18 +101,18 @@ def test_each_agent_has_its_own_rate_and_chance_of_learning():
 @pytest.mark.parametrize("imitate", [False, True])
 def test_a_reborn_sender_speaks_as_before_only_if_it_imitates(imitate):
     generations = {"every": 60, "imitate": imitate}
-    arena, agents = toy_population([{"count": 2, **SMALL}], generations=generations, **KEYS)
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population([{"count": 2, **SMALL}], generations=generations, **KEYS)
+    trainer = toy.trainer(agents)
     for step in range(61):
-        before = [agent.describe(agent.table) for agent in agents]
+        before = [agent.describe(range(360)) for agent in agents]
         trainer.step(step)
     reborn, elder = (
-        language_similarity(old, a.describe(a.table)) for old, a in zip(before, agents, strict=True)
+        language_similarity(old, a.describe(range(360))) for old, a in zip(before, agents, strict=True)
     )
     assert elder > 0.8
     assert reborn > 0.7 if imitate else reborn < 0.3
     assert [trainer.optimiser.state[agent.receiver.embedding]["step"] for agent in agents] == [1, 61]
-    assert [birth.place for step in (60, 120, 180) for birth in arena.schedule.generations.births[step]] == [
+    assert [birth.agent for step in (60, 120, 180) for birth in toy.schedule.generations.births[step]] == [
         0,
         1,
         0,
@@ -172,12 +172,14 @@ def test_transformers_learn_alone_stacked_and_with_other_kinds(learner):
 
 @pytest.mark.parametrize("different", [False, True])
 def test_the_two_sides_see_different_views_only_if_asked(different, monkeypatch):
-    arena, agents = toy_population([{"count": 2}], train={"different_views": different})
-    arena.views, shown = Views(arena.images, 3), []
-    monkeypatch.setattr("refpop.populations.play.Referee.play", lambda *given: shown.extend(given[3:5]))
-    arena.trainer(agents).play([(0, 1)], torch.Generator(), 0)
-    assert ((shown[0] != shown[1]) == different).all()
-    assert np.array_equal(*(arena.views.image_of_row[rows] for rows in shown))
+    toy, agents = toy_population([{"count": 2}], train={"different_views": different})
+    views = torch.arange(3 * 360).view(3, 360).T
+    toy.game.items = replace(toy.game.items, views=views)
+    sides = toy.trainer(agents).rounds._sides((0, 1), 0)
+    ours, theirs = (side.rows(torch.arange(360)) for side in sides)
+    assert ((ours != theirs) == different).all()
+    assert torch.equal(ours % 360, theirs % 360)
+    assert (ours // 360).bincount().min() > 90
 
 
 @pytest.mark.parametrize(

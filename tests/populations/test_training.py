@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from refpop.agents.receivers import Receiver
 from refpop.common.errors import InputError
-from refpop.common.hardware import CPU, Hardware
-from refpop.populations.evaluation import all_pairs
+from refpop.common.hardware import Hardware
+from refpop.populations import rounds
+from refpop.populations.evaluation import all_pairs, shuffled
 
 GAME = {"vocab_size": 12, "max_length": 3}
 TRAIN = {"steps": 100, "batch_size": 48, "learning_rate": 0.01}
@@ -25,11 +26,11 @@ def pair(sender="lstm", receiver="lstm", learner="gumbel"):
     ]
 
 
-def trained(arena, agents):
-    trainer = arena.trainer(agents)
-    for step in range(arena.config.train.steps):
+def trained(toy, agents):
+    trainer = toy.trainer(agents)
+    for step in range(toy.config.train.steps):
         trainer.step(step)
-    return fmean(arena.exam("test").score(agents, all_pairs(agents)).accuracy.values())
+    return fmean(toy.exam("test").accuracy(agents, all_pairs(agents)).values())
 
 
 CELLS = ["lstm", "gru"]
@@ -79,18 +80,18 @@ def test_a_length_cost_shortens_messages(learner):
     lengths = []
     for cost in (0, 0.3):
         game = GAME | {"max_length": 6, "length_cost": cost}
-        arena, agents = toy_population(pair(learner=learner), game=game, train=TRAIN)
-        assert trained(arena, agents) > 0.5
-        lengths.append(agents[0].channel.lengths(agents[0].describe(agents[0].table)).float().mean())
+        toy, agents = toy_population(pair(learner=learner), game=game, train=TRAIN)
+        assert trained(toy, agents) > 0.5
+        lengths.append(agents[0].channel.lengths(agents[0].describe(range(360))).float().mean())
     assert lengths[1] < lengths[0] - 1
 
 
 def test_only_those_who_play_move_and_each_learns_its_own_temperature():
-    arena, agents = toy_population([{"count": 3}], game=GAME, train=TRAIN)
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population([{"count": 3}], game=GAME, train=TRAIN)
+    trainer = toy.trainer(agents)
     trainer.step(0)
     trainer.schedule = replace(trainer.schedule, pairing=lambda *_: [(0, 1)])
-    roles = [role for agent in agents for role in agent.roles().values()]
+    roles = [role for agent in agents for role in (agent.speaker, agent.receiver)]
     before = [weights_of(role) for role in roles]
     trainer.step(1)
     moved = [not torch.equal(old, weights_of(role)) for old, role in zip(before, roles, strict=True)]
@@ -102,23 +103,22 @@ def test_only_those_who_play_move_and_each_learns_its_own_temperature():
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("learner", ["gumbel", "reinforce"])
-def test_a_stack_gives_each_agent_the_gradient_it_would_get_alone(cell, learner, monkeypatch):
-    monkeypatch.setattr("refpop.agents.learners.add_gumbel_noise", lambda logits, _: logits)
+def test_a_pair_learns_the_same_in_a_stack_as_alone(cell, learner, monkeypatch):
     moments = []
-    for stacked in (True, False):
-        entry = {"count": 3, "sender": cell, "receiver": cell, "learner": learner}
-        arena, agents = toy_population([entry], game=GAME, train=TRAIN | {"feature_noise": 0})
-        trainer = arena.trainer(agents)
-        trainees = [*trainer.speakers.values(), *trainer.receivers.values()]
-        for trainee in () if stacked else trainees:
-            trainee.shape = id(trainee)
-        assert len(trainer.play(trainer.schedule.pairs(0), CPU.generator(0), 0).stacks) == (
-            2 if stacked else 6
-        )
+    for together in (16, 1):
+        monkeypatch.setitem(rounds.PAIRS_PER_GROUP, "cpu", together)
+        entry = {
+            "count": 3,
+            "sender": cell,
+            "receiver": cell,
+            "learner": learner,
+            "listener_model": cell == "gru",
+        }
+        toy, agents = toy_population([entry], game=GAME | {"noise": 0.1}, train=TRAIN)
+        trainer = toy.trainer(agents)
+        assert len(trainer.rounds.play(trainer.schedule.pairs(0), 0)[1].stacks) == 1
         trainer.step(0)
-        moments.append(
-            [trainer.optimiser.state[weight]["exp_avg"] for each in trainees for weight in each.weights]
-        )
+        moments.append([state["exp_avg"] for state in trainer.optimiser.state.values()])
     torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
 
 
@@ -135,33 +135,33 @@ class BagOfSymbols(Receiver):
 
 
 def test_modules_that_know_nothing_of_stacks_still_learn():
-    arena, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
+    toy, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
     for agent in agents:
         agent.receiver = BagOfSymbols()
-    assert trained(arena, agents) > 0.65
+    assert trained(toy, agents) > 0.65
 
 
 def test_evaluation_repeats_and_constant_scores_win_at_chance():
-    arena, agents = toy_population(pair(), game=GAME, train=TRAIN)
-    trained(arena, agents)
-    first, second = (arena.exam("test").score(agents, [(0, 1)]) for _ in range(2))
+    toy, agents = toy_population(pair(), game=GAME, train=TRAIN)
+    trained(toy, agents)
+    first, second = (toy.exam("test").accuracy(agents, [(0, 1)]) for _ in range(2))
     assert first == second
-    assert first.shuffled[0, 1] == pytest.approx(1 / 6, abs=0.03)
-    agents[1].table = torch.zeros_like(agents[1].table)
-    assert arena.exam("test").score(agents, [(0, 1)]).accuracy[0, 1] == pytest.approx(1 / 6, abs=0.02)
+    assert toy.exam("test").accuracy(agents, [(0, 1)], shuffled)[0, 1] == pytest.approx(1 / 6, abs=0.03)
+    agents[1].perception.features.zero_()
+    assert toy.exam("test").accuracy(agents, [(0, 1)])[0, 1] == pytest.approx(1 / 6, abs=0.02)
 
 
 def test_sparse_and_dense_scoring_agree(monkeypatch):
-    arena, agents = toy_population(pair(), game=GAME)
-    (dense,) = arena.exam("test").play(agents, [(0, 1)])
-    monkeypatch.setattr("refpop.agents.agent.PRODUCTS_PER_LOOK_UP", 0)
-    (sparse,) = arena.exam("test").play(agents, [(0, 1)])
-    assert (sparse.choices == dense.choices).float().mean() > 0.999
+    toy, agents = toy_population(pair(), game=GAME)
+    ((_, (dense,)),) = toy.exam("test").play(agents, [(0, 1)])
+    monkeypatch.setattr("refpop.populations.players.PRODUCTS_PER_LOOK_UP", 0)
+    ((_, (sparse,)),) = toy.exam("test").play(agents, [(0, 1)])
+    assert (sparse.chosen == dense.chosen).float().mean() > 0.999
 
 
 def test_a_game_of_1024_candidates_is_learned():
-    arena, agents = toy_population(pair(), images=7200, game=GAME | {"distractors": 1023}, train=TRAIN)
-    assert trained(arena, agents) > 5 / 1024
+    toy, agents = toy_population(pair(), images=7200, game=GAME | {"distractors": 1023}, train=TRAIN)
+    assert trained(toy, agents) > 5 / 1024
 
 
 class NoteWaits(TorchDispatchMode):
@@ -189,8 +189,8 @@ def test_a_step_never_reads_a_value_back(sampling):
         {"name": "a", "count": 2, "listener_model": True},
         {"name": "b", "learner": "reinforce", "sender": "gru"},
     ]
-    arena, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
+    trainer = toy.trainer(agents)
     with NoteWaits() as noted:
         trainer.step(0)
         assert not noted.waits
@@ -200,8 +200,8 @@ def test_a_step_never_reads_a_value_back(sampling):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_a_cuda_step_never_synchronises():
-    arena, agents = toy_population([{"count": 3}], Hardware.choose("cuda"))
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population([{"count": 3}], Hardware.choose("cuda"))
+    trainer = toy.trainer(agents)
     trainer.step(0)
     before = weights_of(agents[0].receiver)
     torch.cuda.set_sync_debug_mode("error")
@@ -213,18 +213,20 @@ def test_a_cuda_step_never_synchronises():
 
 
 def test_training_never_looks_at_held_out_images():
-    arena, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
+    toy, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
     for agent in agents:
-        agent.table[240:] = torch.nan
-    trainer = arena.trainer(agents)
+        agent.perception.features[240:] = torch.nan
+    trainer = toy.trainer(agents)
     for step in range(20):
         trainer.step(step)
-    assert all(weights_of(role).isfinite().all() for agent in agents for role in agent.roles().values())
+    assert all(
+        weights_of(role).isfinite().all() for agent in agents for role in (agent.speaker, agent.receiver)
+    )
 
 
 def test_divergence_names_the_agent_where_it_began():
-    arena, agents = toy_population([{"name": "a", "count": 4}], game=GAME, train=TRAIN)
-    trainer = arena.trainer(agents)
+    toy, agents = toy_population([{"name": "a", "count": 4}], game=GAME, train=TRAIN)
+    trainer = toy.trainer(agents)
     trainer.step(0)
     agents[2].receiver.look.weight.data.fill_(torch.nan)
     for step in range(1, 6):

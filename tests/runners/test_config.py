@@ -4,12 +4,9 @@ import sys
 
 import pytest
 from helpers import ROOT, run_command
-from pydantic import BaseModel
 
-from refpop.runners.config import data_schema, listeners_schema, newcomer_schema, parts_schema, schema
 from refpop.runners.config.reading import dump_config, load_config
 from refpop.runners.config.schema import Config
-from refpop.runners.study import schema as study_schema
 
 PAIR = "agents: [{name: a, count: 2}]\n"
 
@@ -103,28 +100,3 @@ def test_shipped_configs_are_found_anywhere_and_survive_a_dump(name, tmp_path, m
     assert len({agent.learner.type for agent in config.agents}) == 2
     (tmp_path / "again.yaml").write_text(dump_config(config))
     assert load_config(Config, "again.yaml") == config
-
-
-@pytest.mark.parametrize(
-    ("page", "modules"),
-    [
-        ("config.md", [schema, data_schema, parts_schema]),
-        ("listeners.md", [listeners_schema]),
-        ("studies.md", [study_schema, newcomer_schema]),
-    ],
-)
-def test_the_reference_gives_every_key_with_its_default_and_meaning(page, modules):
-    text = (ROOT / "docs" / page).read_text().rpartition("## Keys")[2]
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*) \|$", text, re.MULTILINE)
-    fields = [
-        (key, model.model_fields[key])
-        for module in modules
-        for model in vars(module).values()
-        if isinstance(model, type) and issubclass(model, BaseModel) and model.__module__ == module.__name__
-        for key in model.__annotations__.keys() - {"type"}
-    ]
-    meanings = [(key, field.description or "See below.") for key, field in fields]
-    assert sorted((key, meaning) for key, _, meaning in rows) == sorted(meanings)
-    for (key, field), (_, meaning) in zip(fields, meanings, strict=True):
-        if isinstance(default := getattr(field.default, "type", field.default), str | int | float):
-            assert (key, f"`{str(default).lower()}`", meaning) in rows

@@ -100,7 +100,7 @@ def test_a_population_helps_its_newcomer_only_if_it_has_a_language(three, tmp_pa
         return newcomer(three, NewcomerKeys(steps=15), tmp_path / out)["with_population"]["test_accuracy"]
 
     taught = accuracy("taught")
-    monkeypatch.setattr(Run, "trained", lambda run, arena, places: arena.agents(places))
+    monkeypatch.setattr(Run, "trained", lambda run, numbers: run.untrained(numbers, run.images))
     assert taught > accuracy("untaught") + 0.2
     assert taught > 0.9 * three.results["test"]["accuracy"]
 
@@ -169,7 +169,7 @@ def test_export_writes_each_senders_language_apart_with_a_row_for_each_line(thre
         rows = list(csv.DictReader((out / folder / "corpus.csv").read_text().splitlines()))
         agent = three.agent(sender)
         assert lines == [
-            list(itertools.takewhile(bool, said)) for said in agent.describe(agent.table).tolist()
+            list(itertools.takewhile(bool, said)) for said in agent.describe(range(360)).tolist()
         ]
         assert [row["sender"] for row in rows] == [f"'{sender}"] * 360
         row, name = rows[image], three.images.pictures[image].name

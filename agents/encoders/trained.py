@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from refpop.agents.encoders.base import Body, Encoder
-from refpop.agents.encoders.features import CONCEPTS, FEATURES, PATCHES, Features, Values
+from refpop.agents.encoders.features import Features, Values
 from refpop.agents.encoders.lessons import Lessons, in_batches
 from refpop.agents.encoders.trunks import Trunk
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
+from refpop.agents.perception import Percept
 from refpop.common.cache import cached
 from refpop.common.hardware import initialising
 from refpop.common.seeds import derive_rng, derive_seed
@@ -23,11 +23,12 @@ from refpop.datasets.imageset import Indices, Picture
 from refpop.datasets.rows import read_rows, write_rows
 from refpop.metrics import concept_auc
 
+FEATURES, CONCEPTS, PATCHES = "features.npy", "concepts.npy", "patches.npy"
 GUESSES, FINDINGS = "guesses.npy", "findings.json"
 
 
 @dataclass(eq=False, kw_only=True)
-class Perception(Features):
+class TrainedEncoder(Features):
     build: Callable[[Body], Encoder]
     recipe: object  # all that `build` depends on
     trunk: Trunk
@@ -43,6 +44,19 @@ class Perception(Features):
     @cached_property
     def folder(self) -> Path:
         return cached("encodings", (self.trunk.key, self.recipe, hash_saved(self.weights)), self._encode)
+
+    @property
+    def key(self) -> object:
+        return self.folder.name
+
+    def raw(self, rows: Indices) -> Values:
+        return read_rows(self.folder / FEATURES, rows)
+
+    def concepts(self, rows: Indices) -> Values | None:
+        return read_rows(self.folder / CONCEPTS, rows) if (self.folder / CONCEPTS).exists() else None
+
+    def patches(self) -> Values | None:
+        return np.load(self.folder / PATCHES) if (self.folder / PATCHES).exists() else None
 
     def report(self) -> dict[str, Any]:
         """Accuracy and concept AUC on the probe images, and whatever the encoder adds."""
@@ -64,7 +78,7 @@ class Perception(Features):
         return owners
 
     @torch.no_grad()
-    def look(self, pictures: Sequence[Picture]) -> Tensor:
+    def look(self, pictures: Sequence[Picture]) -> Percept:
         rows = []
         for batch in in_batches(np.arange(len(pictures))):
             inputs = self.trunk.look([pictures[place] for place in batch])
@@ -73,7 +87,7 @@ class Perception(Features):
             rows.append(
                 self.scaling(features.float().cpu(), None if concepts is None else concepts.float().cpu())
             )
-        return torch.cat(rows)
+        return Percept.merged(torch.cat, rows)
 
     def neutral(self, rows: Indices) -> Values:
         return self.trunk.pooled(rows)

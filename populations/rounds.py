@@ -1,0 +1,202 @@
+"""One batch of games for several pairs, and the gradients that it gives."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from refpop.agents.agent import Agent, LossTerm
+from refpop.agents.stacking import opts_in, shape_of
+from refpop.common.hardware import Hardware, initialising
+from refpop.common.seeds import derive_seed
+from refpop.common.streams import Streams
+from refpop.envs.pairing import Pair
+from refpop.populations.games.base import Game, Outcome, notes_on
+from refpop.populations.learning_players import Learning, Side, Team
+from refpop.populations.players import HEAD
+from refpop.populations.schedule import Schedule
+
+PRACTICE_WAVES, GAMES_PER_WAVE = 2, 32
+# In training, as a multiple of the practice games in evaluation.
+LONGEST_EPISODE = 1.5
+# Pairs are played a group at a time, so memory does not grow with the population.
+PAIRS_PER_GROUP = {"cpu": 16}
+PAIRS_PER_GROUP_ELSEWHERE = 64
+
+
+@dataclass(frozen=True)
+class Training:
+    """How agents learn from a game. These are the config's keys of the same names."""
+
+    learning_rate: float = 3e-3
+    max_gradient_norm: float | None = 1.0
+    weight_decay: float = 0.3
+    feature_noise: float = 0.4
+    different_views: bool = False
+    length_cost: float = 0.0
+    practice_games: int = 10
+
+
+class Gradients(NamedTuple):
+    readings: dict[Pair, dict[str, float]]
+    norms: list[tuple[Sequence[nn.Module], Tensor]]  # before clipping, for the members of each stack
+
+
+class Rounds:
+    """A pair's games depend on the seed, the step and the pair alone, whoever is played with it."""
+
+    def __init__(
+        self, agents: Sequence[Agent], game: Game, schedule: Schedule, training: Training, hardware: Hardware
+    ) -> None:
+        self.agents, self.game, self.schedule, self.training, self.hardware = (
+            agents,
+            game,
+            schedule,
+            training,
+            hardware,
+        )
+        self.shapes: dict[nn.Module, Hashable] = {}
+        for agent in agents:
+            if speaker := agent.speaker:
+                self.shapes[speaker] = shape_of(speaker, list(speaker.children())), agent.perception.width
+            if receiver := agent.receiver:
+                parts = [receiver, *([getattr(receiver, HEAD)] if hasattr(receiver, HEAD) else [])]
+                self.shapes[receiver] = shape_of(receiver, parts), agent.perception.concept_width
+
+    def groups(self, pairs: Sequence[Pair]) -> list[list[Pair]]:
+        """Pairs that can be played at once."""
+        together = [pair for pair in sorted(pairs) if not self._plays_alone(pair)]
+        size = PAIRS_PER_GROUP.get(self.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE)
+        groups = [together[start : start + size] for start in range(0, len(together), size)]
+        return groups + [[pair] for pair in sorted(pairs) if self._plays_alone(pair)]
+
+    def learn(self, pairs: Sequence[Pair], step: int, measure: bool = False) -> Gradients:
+        """Play a group, and leave each role's clipped gradient on its weights."""
+        with initialising(derive_seed(self.schedule.seed, "parts", step, *pairs[0])):
+            outcome, sender, receiver = self.play(pairs, step)
+            self._backward(outcome, sender, receiver, self.agents[pairs[0][0]], self.agents[pairs[0][1]])
+        most = self.training.max_gradient_norm or math.inf
+        stacks = [each.stack for each in (*sender.stacks, *receiver.stacks)]
+        norms = [(stack.members, stack.hand_out_gradients(most)) for stack in stacks]
+        return Gradients(
+            _readings(pairs, outcome, sender) if measure else {}, [each for each in norms if len(each[1])]
+        )
+
+    def play(self, pairs: Sequence[Pair], step: int) -> tuple[Outcome, Learning | Team, Learning | Team]:
+        senders, receivers = (
+            list(sides) for sides in zip(*(self._sides(pair, step) for pair in pairs), strict=True)
+        )
+        # Senders that model their listener first play it without learning, to have games to go by: one wave
+        # as strangers, and one as they would speak after that.
+        curious = [i for i, side in enumerate(senders) if side.notes is not None and not len(side.notes)]
+        for _ in range(PRACTICE_WAVES if curious else 0):
+            with torch.no_grad():
+                played, *_ = self._play(
+                    [senders[i] for i in curious], [receivers[i] for i in curious], GAMES_PER_WAVE
+                )
+                for row, i in enumerate(curious):
+                    senders[i] = _with_notes(senders[i], played, row if played.cost.ndim > 1 else ...)
+        return self._play(senders, receivers, self.schedule.batch_size)
+
+    def _plays_alone(self, pair: Pair) -> bool:
+        sender, receiver = self.agents[pair[0]], self.agents[pair[1]]
+        scripted = receiver.receiver is not None and receiver.receiver.scripted
+        return not opts_in(self.game) or scripted or bool(sender.sender_losses or receiver.receiver_losses)
+
+    def _sides(self, pair: Pair, step: int) -> tuple[Side, Side]:
+        sender, receiver = self.agents[pair[0]], self.agents[pair[1]]
+        seed = derive_seed(self.schedule.seed, "step", step, *pair)
+        generator, notes = self.hardware.generator(seed), None
+        if model := sender.listener_model:
+            notes = (
+                model.told(receiver.number)
+                if model.told_among
+                else model.reading.bias.new_empty(0, model.note_width)
+            )
+        rows = partial(_rows, self.game.items.views, seed)
+        other_rows = partial(rows, other=True) if self.training.different_views else rows
+        progress = self.schedule.progress(pair[0], step)
+        return (
+            Side(sender, sender.speaker, self.shapes[sender.speaker], generator, rows, progress, notes),  # type: ignore[index]
+            Side(receiver, receiver.receiver, self.shapes[receiver.receiver], generator, other_rows),  # type: ignore[index]
+        )
+
+    def _play(
+        self, senders: Sequence[Side], receivers: Sequence[Side], games: int
+    ) -> tuple[Outcome, Learning | Team, Learning | Team]:
+        kind, training = Team if senders[1:] else Learning, self.training
+        generator = Streams.of([side.generator for side in senders]) if senders[1:] else senders[0].generator
+        deal = self.game.deal("train", games, generator)
+        sender, receiver = (
+            kind(sides, training.feature_noise, LONGEST_EPISODE * training.practice_games)
+            for sides in (senders, receivers)
+        )
+        with self.hardware.autocast():
+            outcome = self.game.play(deal, sender, receiver)
+        if not isinstance(outcome, Outcome):
+            raise TypeError(f"play should return an Outcome, not {type(outcome).__name__}")
+        cost = outcome.cost.float()
+        if training.length_cost:
+            cost = cost + training.length_cost * outcome.message.lengths
+        opaque = not outcome.cost.requires_grad
+        return (
+            replace(outcome, cost=cost.detach() if opaque else cost, reward=outcome.reward.float()),
+            sender,
+            receiver,
+        )
+
+    def _backward(
+        self,
+        outcome: Outcome,
+        sender: Learning | Team,
+        receiver: Learning | Team,
+        speaking: Agent,
+        listening: Agent,
+    ) -> None:
+        """A role's own loss terms move its weights alone. A pair with such terms is a group of one."""
+        cost, opaque = outcome.cost.detach(), None
+        for player, terms in ((receiver, listening.receiver_losses), (sender, speaking.sender_losses)):
+            for term in self._terms(terms, outcome):
+                if term.requires_grad and (weights := list(player.stacks[0].stack.weights)):
+                    term.mean().backward(inputs=weights, retain_graph=True)
+                if player is sender:
+                    cost = cost + term.detach()
+                    opaque = opaque if term.requires_grad else term + (0 if opaque is None else opaque)
+        loss = outcome.cost + sender.own_loss(cost, outcome.reward, opaque, not outcome.cost.requires_grad)
+        if loss.requires_grad:
+            loss.mean(-1).sum().backward()
+
+    def _terms(self, terms: Sequence[LossTerm], outcome: Outcome) -> list[Tensor]:
+        if not terms:
+            return []
+        items = self.game.items
+        attributes = None if items.attributes is None else items.attributes[outcome.target]
+        about = replace(outcome, labels=items.labels[outcome.target], attributes=attributes)
+        return [term(about).float().expand_as(outcome.cost) for term in terms]
+
+
+def _rows(views: Tensor | None, seed: int, items: Tensor, other: bool = False) -> Tensor:
+    """A view of each item, by a hash, so that both players get the same one or, if `other`, never do."""
+    if views is None or (count := views.shape[1]) == 1:
+        return items
+    mixed = (items * (seed % 2**31 | 1) + (seed >> 32)) >> 12
+    return views[items, (mixed + 1 + mixed // count % (count - 1) if other else mixed) % count]
+
+
+def _with_notes(side: Side, played: Outcome, pair: object) -> Side:
+    notes = notes_on(played, lambda items: side.agent.perception(side.rows(items)).joined(), pair)
+    return replace(side, notes=notes if side.notes is None else torch.cat([side.notes, notes]))
+
+
+@torch.no_grad()
+def _readings(
+    pairs: Sequence[Pair], outcome: Outcome, sender: Learning | Team
+) -> dict[Pair, dict[str, float]]:
+    values = {"loss": outcome.cost, "accuracy": outcome.reward, "entropy": sender.entropy()}
+    values |= {"message_length": outcome.message.lengths, **outcome.readings}
+    means = {name: value.float().view(len(pairs), -1).mean(-1).tolist() for name, value in values.items()}
+    return {pair: {name: means[name][i] for name in means} for i, pair in enumerate(pairs)}
