@@ -81,7 +81,7 @@ def test_notes_hold_only_the_senders_own_view():
 
 
 def test_it_practises_on_training_images_alone():
-    toy, agents = toy_population([{"count": 2, "listener_model": True}], game=GAME)
+    toy, _ = toy_population([{"count": 2, "listener_model": True}], game=GAME)
     assert max(deal.pool.max() for deal in toy.exam("test")._practice) < 240
 
 

@@ -16,7 +16,7 @@ from refpop.common.hardware import CPU, initialising
 from refpop.common.progress import silent
 from refpop.datasets.loading import load_images
 from refpop.datasets.views import Views
-from refpop.runners.config.assembly import ENCODERS, encoder_builder
+from refpop.runners.config.encoders import encoder_builder
 from refpop.runners.config.schema import AgentKeys
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -49,7 +49,7 @@ def fitted(images, tmp_path, monkeypatch):
     return fit
 
 
-@pytest.mark.parametrize("kind", ENCODERS)
+@pytest.mark.parametrize("kind", ["convnet", "protopnet", "concept_whitening"])
 @pytest.mark.parametrize(("side", "noise"), [(1, 1), (1, 0), (3, 0), (3, 1e-3)])
 def test_encoders_survive_one_image_a_class_and_images_that_hardly_differ(images, fitted, kind, side, noise):
     train = images.splits["train"]

@@ -129,8 +129,7 @@ def test_a_replaced_agent_is_out_of_the_results_and_its_heir_takes_over(features
     tested = {(pair["sender"], pair["receiver"]): pair["accuracy"] for pair in run.results["test"]["pairs"]}
     assert (run.results["best_step"], set(tested)) == (60, {("other", "heir"), ("heir", "other")})
     assert tested["heir", "other"] > 0.7
-    never_met = {(p["sender"], p["receiver"]) for p in evaluate(run)["pairs"] if not p["trained_together"]}
-    assert never_met == {("old", "heir"), ("heir", "old")}
+    assert evaluate(run)["pairs"] == run.results["test"]["pairs"]
 
 
 def test_noise_hits_words_at_its_rate_and_spares_the_end():

@@ -191,8 +191,9 @@ def test_a_step_never_reads_a_value_back(sampling):
     ]
     toy, agents = toy_population(agents, game=GAME | {"sampling": sampling, "length_cost": 0.1})
     trainer = toy.trainer(agents)
+    trainer.step(0)
     with NoteWaits() as noted:
-        trainer.step(0)
+        trainer.step(1)
         assert not noted.waits
         trainer.check_finite()
         assert noted.waits

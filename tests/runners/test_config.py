@@ -39,7 +39,7 @@ PAIR = "agents: [{name: a, count: 2}]\n"
         ("", [], "should hold keys"),
         (PAIR, ["--set", "train.steps"], "write it as key=value"),
         (PAIR, ["--set", "agents.b.count=3"], "there is no entry 'b'"),
-        (PAIR, ["--data", "nowhere"], "nowhere' is not a folder"),
+        (PAIR, ["--data", "nowhere"], "nowhere' does not exist"),
         (PAIR, ["--device", "gpu"], "'gpu' is not a device"),
         (PAIR, ["--device", "cuda:99"], "this machine has no 'cuda:99'"),
         (PAIR, ["--sed", "1"], "--seed"),

@@ -65,9 +65,9 @@ def careless(corpus):
     [
         (
             {"agents.a.encoder": {"type": Flat, "epochs": 1, "learning_rate": 1}},
-            r"features should be .* \[2, any\]",
+            r"features should be .* \[32, any\].*made-up",
         ),
-        ({"agents.a.encoder": Flat}, "missing 2 required"),
+        ({"agents.a.encoder": {"type": Flat, "epoch": 1}}, "unknown key 'epoch'; did you mean 'epochs'"),
         ({"agents.a.sender": Stubborn}, "should be what choose returned"),
         ({"agents.a.sender": Deaf}, "must be a subclass of refpop.agents.senders.Sender"),
         ({"agents.a.sender": "os:system"}, "must be a subclass"),
