@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute.rules import (
@@ -10,8 +11,9 @@ from refpop.envs.attribute.rules import (
     MISUNDERSTANDS_EASY,
     MISUNDERSTANDS_HARD,
     AttributeGame,
-    Scores,
 )
+
+Floats = NDArray[np.float32]
 
 
 class AttributeSpeaker(ABC):
@@ -21,19 +23,19 @@ class AttributeSpeaker(ABC):
         self.rng = rng
 
     @abstractmethod
-    def name_attribute(self, differences: Scores, practising: bool) -> Indices:
+    def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         """[..., B, A] to [..., B]. Several games at once are evaluation games, which teach it nothing."""
 
-    def observe(self, differences: Scores, attribute: Indices, reward: Scores) -> None:  # noqa: B027
+    def observe(self, differences: Floats, attribute: Indices, reward: Floats) -> None:  # noqa: B027
         """The outcome of one practice game."""
 
-    def embedding(self) -> Scores | None:
+    def embedding(self) -> Floats | None:
         """[B, E]: what it makes of each listener so far."""
         return None
 
 
 class RandomSpeaker(AttributeSpeaker):
-    def name_attribute(self, differences: Scores, practising: bool) -> Indices:
+    def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         return self.rng.integers(differences.shape[-1], size=differences.shape[:-1])
 
 
@@ -44,10 +46,10 @@ class ReactiveSpeaker(AttributeSpeaker):
         super().begin(episodes, attributes, rng)
         self.current = rng.integers(attributes, size=episodes)
 
-    def name_attribute(self, differences: Scores, practising: bool) -> Indices:
+    def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         return np.broadcast_to(self.current, differences.shape[:-1])
 
-    def observe(self, differences: Scores, attribute: Indices, reward: Scores) -> None:
+    def observe(self, differences: Floats, attribute: Indices, reward: Floats) -> None:
         count = differences.shape[-1]
         other = (attribute + self.rng.integers(1, max(2, count), size=len(attribute))) % count
         self.current = np.where(reward > 0, attribute, other)
@@ -81,13 +83,13 @@ class BayesSpeaker(AttributeSpeaker):
         self.understood = np.empty((2, episodes, attributes), np.float32)
         self.understood[0], self.understood[1] = 1 - MISUNDERSTANDS_EASY, 1 - MISUNDERSTANDS_HARD
 
-    def name_attribute(self, differences: Scores, practising: bool) -> Indices:
+    def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         easy, band = self.posterior @ self.easy, self._band(differences)
         understood = easy * self.understood[0] + (1 - easy) * self.understood[1]
         value = understood * self.if_understood[band] + (1 - understood) * self.if_not[band]
         return np.asarray(value.argmax(-1))
 
-    def observe(self, differences: Scores, attribute: Indices, reward: Scores) -> None:
+    def observe(self, differences: Floats, attribute: Indices, reward: Floats) -> None:
         rows = np.arange(len(attribute))
         band = self._band(differences[rows, attribute])
         if_understood, if_not = (
@@ -99,7 +101,7 @@ class BayesSpeaker(AttributeSpeaker):
         self.posterior *= np.where(self.easy.T[attribute], evidence[0][:, None], evidence[1][:, None])
         self.posterior /= self.posterior.sum(1, keepdims=True)
 
-    def _band(self, differences: Scores) -> Indices:
+    def _band(self, differences: Floats) -> Indices:
         size = np.abs(differences)
         band = np.zeros(size.shape, np.int64)
         for edge in self.edges:

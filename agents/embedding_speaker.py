@@ -5,9 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from refpop.agents.attribute_speakers import AttributeSpeaker
+from refpop.agents.attribute_speakers import AttributeSpeaker, Floats
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import Scores
 
 LAYERS = 2
 INITIAL_SHARPNESS = 20.0
@@ -80,7 +79,7 @@ class EmbeddingSpeaker(AttributeSpeaker):
         self._games = 0
 
     @torch.no_grad()
-    def name_attribute(self, differences: Scores, practising: bool) -> Indices:
+    def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         shape, count = differences.shape[:-1], differences.shape[-1]
         if practising and self.epsilon == 1:
             return self.rng.integers(count, size=shape)
@@ -99,10 +98,10 @@ class EmbeddingSpeaker(AttributeSpeaker):
         return best
 
     @torch.no_grad()
-    def observe(self, differences: Scores, attribute: Indices, reward: Scores) -> None:
+    def observe(self, differences: Floats, attribute: Indices, reward: Floats) -> None:
         game = torch.from_numpy(attribute)[None], torch.from_numpy(reward)[None]
         (self._embedding,), self._memory = self.network.remember(*game, self._memory)
         self._games += 1
 
-    def embedding(self) -> Scores | None:
+    def embedding(self) -> Floats | None:
         return self._embedding.numpy() if self.network.hidden else None

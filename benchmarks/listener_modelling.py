@@ -20,12 +20,12 @@ from timing import Figures, Jobs, compare, in_processes, main, needs_photographs
 from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.common.hardware import Hardware
 from refpop.common.progress import silent
-from refpop.populations.attribute_evaluation import reward_curve
-from refpop.populations.attribute_training import optimiser_for, train_speaker
+from refpop.populations.games.attribute import reward_curve
+from refpop.populations.games.attribute_training import optimiser_for, train_speaker
+from refpop.runners.config.listeners_assembly import AttributeParts, make_speaker
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.reading import load_config
 from refpop.runners.config.schema import Config
-from refpop.runners.listeners import Setup
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.store.folder import RunFolder
 from refpop.runners.train import run_population
@@ -42,11 +42,11 @@ CONDITIONS = {
 }
 
 
-def ours_to_goal(setup: Setup) -> Figures:
+def ours_to_goal(setup: AttributeParts) -> Figures:
     game, seconds = setup.game("train"), 0.0
-    speaker = setup.speaker("epsilon_greedy", game)
+    speaker = make_speaker(setup.config, "epsilon_greedy", game)
     assert isinstance(speaker, EmbeddingSpeaker)
-    updates = train_speaker(speaker, optimiser_for(speaker), game, setup.course("epsilon_greedy"), 0)
+    updates = train_speaker(speaker, optimiser_for(speaker), game, setup.training("epsilon_greedy"), 0)
     for check in itertools.count(1):
         began = time.perf_counter()
         done = list(itertools.islice(updates, UPDATES_PER_CHECK))
@@ -57,7 +57,7 @@ def ours_to_goal(setup: Setup) -> Figures:
     return {"seconds": seconds, "updates": check * UPDATES_PER_CHECK, "reward": reward}
 
 
-def authors_to_goal(checkout: Path, setup: Setup) -> Figures:
+def authors_to_goal(checkout: Path, setup: AttributeParts) -> Figures:
     """Their own command on our scores. Its start-up is not counted."""
     train = setup.images.splits["train"]
     with tempfile.NamedTemporaryFile() as scores:
@@ -94,7 +94,7 @@ def authors_to_goal(checkout: Path, setup: Setup) -> Figures:
 
 
 def time_to_reward(checkout: Path | None, data: Path) -> Figures:
-    setup = Setup.of(
+    setup = AttributeParts.of(
         load_config(ListenersConfig, "configs/listeners.yaml", values={"data.path": str(data)}),
         Hardware.choose(),
         silent,

@@ -9,6 +9,7 @@ class Callback:
     """Built as `Kind(**options)`. Override whichever methods you need.
 
     From `on_start` on, `self.agents` holds the agents by name, and `self.trainer` is what trains them.
+    In the attribute game, the agents are the speakers by policy, and a step is an update.
     """
 
     agents: Mapping[str, Any]

@@ -8,7 +8,7 @@ import typer
 
 from refpop.common.cache import cache_root, cache_sizes, clear_cache, hash_of
 from refpop.common.disk import FULL
-from refpop.common.errors import InputError
+from refpop.common.errors import InputError, naming_flags
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.newcomer_schema import NewcomerKeys
 from refpop.runners.config.own_parts import remember
@@ -81,11 +81,12 @@ def listeners(
     device: Device = None,
     resume: Resume = False,
     overrides: Overrides = None,
+    trust: Trust = False,
 ) -> None:
     """Train speakers that work out which attributes their listener understands."""
     values = {"seed": seed, "device": device, "data.path": data}
     keys, folder = prepare(
-        ListenersConfig, config, "--config configs/listeners.yaml", out, resume, overrides, values
+        ListenersConfig, config, "--config configs/listeners.yaml", out, resume, overrides, values, trust
     )
 
     from refpop.runners.listeners import run_listeners
@@ -283,6 +284,7 @@ def cache(
     print(f"{sum(sizes.values()) / 1e6:12,.1f} MB  {'cleared from' if clear else 'in'} {cache_root()}")
 
 
+@naming_flags()
 def main(arguments: list[str] | None = None) -> None:
     try:
         status = app(arguments, prog_name="refpop", standalone_mode=False)

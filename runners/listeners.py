@@ -1,137 +1,63 @@
-"""`refpop listeners`, from top to bottom: images, perception, then each policy trained and tested."""
+"""`refpop listeners`, from top to bottom: images, perception, then the policies trained and tested."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from refpop.agents.attribute_speakers import AttributeSpeaker, BayesSpeaker, RandomSpeaker, ReactiveSpeaker
-from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
-from refpop.agents.encoders.attribute_net import AttributeNet
-from refpop.agents.encoders.scaling import ScalingOptions
-from refpop.agents.encoders.trained import TrainedEncoder
-from refpop.agents.encoders.trunks import Vision
-from refpop.common.errors import InputError
-from refpop.common.hardware import CPU, Hardware, initialising
+from refpop.agents.attribute_speakers import (
+    AttributeSpeaker,
+)
+from refpop.agents.embedding_speaker import EmbeddingSpeaker
+from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import Track
 from refpop.common.seeds import derive_seed
-from refpop.datasets.attributes import with_attributes
-from refpop.datasets.imageset import ImageSet
-from refpop.envs.attribute.rules import AttributeGame, Flags, Scores, hard_attributes, pool_of
-from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve, sample_episodes
-from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
+from refpop.envs.attribute.rules import AttributeGame
+from refpop.metrics import estimate
+from refpop.populations.games.attribute import cluster_embeddings, reward_curve, sample_episodes
+from refpop.populations.games.attribute_training import SpeakerTrainer
+from refpop.runners.callbacks import Callback
+from refpop.runners.config.assembly import make_callbacks
 from refpop.runners.config.checks import measure_encoder
 from refpop.runners.config.effects import check_effects, idle_keys
-from refpop.runners.config.limits import check_room, estimate_listeners
+from refpop.runners.config.limits import Needs, check_room, estimate_listeners
+from refpop.runners.config.listeners_assembly import AttributeParts, make_speaker
 from refpop.runners.config.listeners_schema import ListenersConfig
-from refpop.runners.config.looking import make_images, make_trunk, make_views, reopen_images
-from refpop.runners.interrupts import deferred_interrupt
-from refpop.runners.report.events import fresh_writer
+from refpop.runners.config.own_parts import remember
+from refpop.runners.loop import Step, finish, follow, start
+from refpop.runners.report.board import Board
 from refpop.runners.report.figures import as_file, as_pixels
 from refpop.runners.report.listeners_figures import chosen_attributes, reward_curves
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.store.checkpoints import load_checkpoint, save_checkpoint
-from refpop.runners.store.folder import RunFolder, read_json, write_atomically, write_json
+from refpop.runners.store.folder import RunFolder, read_history, read_json, write_atomically
 
 UPDATES_PER_POINT, UPDATES_PER_CHECKPOINT = 20, 100
 PROJECTED, SAMPLE_LISTENERS = 3000, 4
-# Without an LSTM there is far less to learn.
-NO_EMBEDDING_SHARE = 0.2
 
 
-@dataclass
-class Setup:
-    """Everything that can be checked before any training."""
-
-    config: ListenersConfig
-    images: ImageSet
-    hard: Flags
-    perceptions: dict[str, TrainedEncoder]  # of the speaker and of the listeners
-
-    @classmethod
-    def of(
-        cls, config: ListenersConfig, hardware: Hardware, track: Track, folder: RunFolder | None = None
-    ) -> "Setup":
-        keys = config.listeners
-        if folder and folder.manifest.exists():
-            images = reopen_images(config, read_json(folder.manifest), track, folder.path)
-        else:
-            images = with_attributes(make_images(config, track), config.data.path)
-        hard = hard_attributes(images.attribute_names, keys.by, keys.clusters, keys.hard_share, config.seed)
-        for split in ("train", "test"):
-            pool_of(images, split)
-        views = make_views(config, images, hardware)
-        options = {"attributes": hard.shape[1], **config.perception.model_dump(exclude={"listener_vision"})}
-        perceptions: dict[str, TrainedEncoder] = {}
-        for role, changes in (("speaker", config.vision), ("listener", config.perception.listener_vision)):
-            if changes is None:
-                perceptions[role] = perceptions["speaker"]
-                continue
-            trunk = make_trunk(Vision(**config.vision_with(changes)), views, config.seed, hardware, track)
-            perceptions[role] = TrainedEncoder(
-                name=role,
-                views=trunk.views,
-                options=ScalingOptions(),
-                seed=derive_seed(config.seed, role),
-                build=partial(AttributeNet, classes=len(images.training_classes), **options),
-                recipe=("attributes", options),
-                trunk=trunk,
-            )
-        return cls(config, images, hard, perceptions)
-
-    def scores(self, role: str) -> Scores:
-        return self.perceptions[role].raw(np.arange(len(self.images)))
-
-    def game(self, split: str) -> AttributeGame:
-        scores, config = (self.scores("speaker"), self.scores("listener")), self.config
-        return AttributeGame(
-            self.images, split, *scores, self.hard, config.listeners.per_cluster, config.seed
-        )
-
-    def speaker(self, policy: str, game: AttributeGame) -> AttributeSpeaker:
-        """Untrained."""
-        keys = self.config.speaker
-        epsilons = {
-            "epsilon_greedy": keys.epsilon,
-            "no_embedding": keys.epsilon,
-            "random_sampling": 1,
-            "active": None,
-        }
-        if policy not in epsilons:
-            return (
-                BayesSpeaker(game)
-                if policy == "bayes"
-                else {"random": RandomSpeaker, "reactive": ReactiveSpeaker}[policy]()
-            )
-        with initialising(derive_seed(self.config.seed, policy)):
-            network = SpeakerNetwork(game.attributes, 0 if policy == "no_embedding" else keys.hidden)
-        return EmbeddingSpeaker(network, epsilons[policy])
-
-    def course(self, policy: str) -> Course:
-        keys, scoring = self.config.speaker, self.config.evaluation
-        updates = max(1, int(keys.updates * NO_EMBEDDING_SHARE)) if policy == "no_embedding" else keys.updates
-        return Course(updates, keys.learning_rate, max(scoring.practice_games), scoring.games)
-
-
-def rehearse_listeners(config: ListenersConfig, folder: RunFolder, terminal: Terminal) -> Setup:
+def rehearse_listeners(config: ListenersConfig, folder: RunFolder, terminal: Terminal) -> AttributeParts:
     """Raise whatever would stop the run, before any work."""
     hardware = Hardware.choose(config.device, config.precision)
-    setup = Setup.of(config, hardware, terminal.track, folder)
-    terminal.introduce(setup.images, hardware)
-    for line in check_effects(config, idle_keys(config, setup.images)):
+    parts = AttributeParts.of(config, hardware, terminal.track, folder)
+    terminal.introduce(parts.images, hardware)
+    for line in check_effects(config, idle_keys(config, parts.images)):
         if not folder.manifest.exists():
             terminal.say(line)
-    shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(setup.perceptions.values())}
-    needs = estimate_listeners(config, setup.hard, shapes)
+    terminal.say(f"It needs {check_listeners(parts, folder)}")
+    return parts
+
+
+def check_listeners(parts: AttributeParts, folder: RunFolder) -> Needs:
+    make_callbacks(parts.config.own_code)
+    shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(parts.perceptions.values())}
+    needs = estimate_listeners(parts.config, parts.hard, shapes)
     check_room(needs, CPU.device, folder.path, "use fewer listeners or episodes")
-    terminal.say(f"It needs {needs}")
-    return setup
+    return needs
 
 
 def run_listeners(
@@ -139,87 +65,104 @@ def run_listeners(
 ) -> dict[str, Any]:
     """Train, validate, test, and return what `results.json` holds."""
     config = folder.check(config, resume)
-    setup = rehearse_listeners(config, folder, terminal)
-    images = setup.images
-    with folder.claim(config, resume, images):
+    parts = rehearse_listeners(config, folder, terminal)
+    with folder.claim(config, resume, parts.images):
+        remember(config)
         if folder.results.exists():
             return read_json(folder.results)
         terminal.say(f"Writing to {folder.path}")
-        training, test = setup.game("train"), setup.game("test")
-        validation = setup.game("val") if len(images.splits["val"]) >= 2 else None
-        perception = {role: _keep_scores(setup, role, folder) for role in setup.perceptions}
-        policies: dict[str, Any] = {}
-        with closing(fresh_writer(folder)) as writer:
-            for policy in config.policies:
-
-                def track(
-                    items: Iterable[Any], total: int, stage: str, policy: str = policy
-                ) -> Iterable[Any]:
-                    return terminal.track(items, total, f"{policy}: {stage.lower()}")
-
-                speaker = setup.speaker(policy, training)
-                if isinstance(speaker, EmbeddingSpeaker):
-                    _train(policy, speaker, training, setup, folder, writer, track)
-                policies[policy] = _test(policy, speaker, test, config, writer, track)
-                policies[policy]["validation"] = validation and _rewards(
-                    speaker, validation, "val", config, track
-                )
+        game, callbacks = parts.game("train"), make_callbacks(config.own_code)
+        perception = {role: _keep_scores(parts, role, folder) for role in parts.perceptions}
+        speakers: dict[str, AttributeSpeaker] = {
+            policy: make_speaker(config, policy, game) for policy in config.policies
+        }
+        learners = {name: each for name, each in speakers.items() if isinstance(each, EmbeddingSpeaker)}
+        trainer = SpeakerTrainer(
+            learners, game, {name: parts.training(name) for name in learners}, config.seed
+        )
+        _resume(trainer, folder)
+        start(callbacks, folder, trainer, speakers, trainer.step)
+        with closing(Board(folder, (), 0, trainer.step)) as board:
+            _train(trainer, folder, board, callbacks, terminal)
+            policies = _score(speakers, parts, board, terminal)
             curves = reward_curves(policies)
             write_atomically(folder.path / "rewards.png", as_file(curves, dpi=150))
-            writer.add_image("rewards", as_pixels(curves), dataformats="HWC")
-        write_json(
-            folder.results,
-            {"skipped_files": list(images.skipped_files), "perception": perception, "policies": policies},
-        )
-        return read_json(folder.results)
+            board.picture("rewards", as_pixels(curves), 0)
+        results = {"skipped_files": list(parts.images.skipped_files), "steps": trainer.step}
+        return finish(callbacks, folder, results | {"perception": perception, "policies": policies})
 
 
-def _keep_scores(setup: Setup, role: str, folder: RunFolder) -> dict[str, float | None]:
+def _keep_scores(parts: AttributeParts, role: str, folder: RunFolder) -> dict[str, float | None]:
     """Save a module's scores for every image, and report how far they are from the test images' labels."""
-    scores, test, file = setup.scores(role), setup.images.splits["test"], io.BytesIO()
+    scores, test, file = parts.scores(role), parts.images.splits["test"], io.BytesIO()
     np.save(file, scores)
     write_atomically(folder.path / f"scores-{role}.npy", file.getvalue())
-    errors = np.abs(scores[test] - np.asarray(setup.images.attributes)[test])
+    errors = np.abs(scores[test] - np.asarray(parts.images.attributes)[test])
     return {"mean_absolute_error": None if np.isnan(errors).all() else float(np.nanmean(errors))}
 
 
+def _resume(trainer: SpeakerTrainer, folder: RunFolder) -> None:
+    """Steps that the history lacks are gone through again, which costs a policy that is past them nothing."""
+    reached = [max((record["step"] for record in read_history(folder)), default=0)]
+    for policy, speaker in trainer.speakers.items():
+        if (file := folder.checkpoint(policy)).exists():
+            trainer.curves[policy] = load_checkpoint(file, speaker.network, trainer.optimisers[policy])
+        if trainer.updates_done(policy) < trainer.training[policy].updates:
+            reached.append(trainer.updates_done(policy))
+    trainer.step = min(reached)
+
+
+def training_points(curves: Mapping[str, Mapping[str, Sequence[float]]], step: int) -> dict[str, float]:
+    """By tag, each policy's means since the last point. Most steps have none."""
+    return {
+        f"training_{name}/{policy}": fmean(values[step - UPDATES_PER_POINT : step])
+        for policy, readings in (curves.items() if step % UPDATES_PER_POINT == 0 else ())
+        for name, values in readings.items()
+        if step <= len(values)
+    }
+
+
 def _train(
-    policy: str,
-    speaker: EmbeddingSpeaker,
-    game: AttributeGame,
-    setup: Setup,
+    trainer: SpeakerTrainer,
     folder: RunFolder,
-    writer: SummaryWriter,
-    track: Track,
+    board: Board,
+    callbacks: Sequence[Callback],
+    terminal: Terminal,
 ) -> None:
-    """Goes on from the policy's checkpoint, which also holds its curves."""
-    course, file, optimiser = setup.course(policy), folder.checkpoint(policy), optimiser_for(speaker)
-    curves: dict[str, list[float]] = {"value_error": [], "reward": []}
-    if file.exists():
-        curves = load_checkpoint(file, speaker.network, optimiser)
+    saved = {policy: trainer.updates_done(policy) for policy in trainer.speakers}
 
-    def show(done: int) -> None:
-        for name, values in curves.items() if done % UPDATES_PER_POINT == 0 else ():
-            writer.add_scalar(
-                f"training_{name}/{policy}", fmean(values[done - UPDATES_PER_POINT : done]), done
-            )
+    def save() -> None:
+        for policy, speaker in trainer.speakers.items():
+            file, done = folder.checkpoint(policy), trainer.updates_done(policy)
+            if done > saved[policy] or not file.exists():
+                save_checkpoint(file, speaker.network, trainer.curves[policy], trainer.optimisers[policy])
+                saved[policy] = done
 
-    start, seed = len(curves["reward"]), derive_seed(setup.config.seed, policy)
-    for done in range(1, start + 1):
-        show(done)
-    updates = train_speaker(speaker, optimiser, game, course, seed, start)
-    with deferred_interrupt() as interrupted:
-        for done, readings in enumerate(track(updates, course.updates - start, "Training"), start + 1):
-            if not np.isfinite(readings["value_error"]):
-                raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
-            for name, value in readings.items():
-                curves[name].append(value)
-            show(done)
-            stopping = interrupted.is_set()
-            if stopping or done % UPDATES_PER_CHECKPOINT == 0 or done == course.updates:
-                save_checkpoint(file, speaker.network, curves, optimiser)
-            if stopping:
-                break
+    def steps() -> Iterator[Step]:
+        for step in terminal.track(trainer.run(), trainer.steps - trainer.step, "Training"):
+            yield Step(step, training_points(trainer.curves, step), step % UPDATES_PER_CHECKPOINT == 0)
+        save()
+
+    follow(steps(), board, callbacks, save)
+    if trainer.step < trainer.steps:
+        terminal.say(f"Stopped early, after {trainer.step} of {trainer.steps} updates")
+
+
+def _score(
+    speakers: Mapping[str, AttributeSpeaker], parts: AttributeParts, board: Board, terminal: Terminal
+) -> dict[str, Any]:
+    test, policies = parts.game("test"), {}
+    validation = parts.game("val") if len(parts.images.splits["val"]) >= 2 else None
+    for policy, speaker in speakers.items():
+
+        def track(items: Iterable[Any], total: int, stage: str, policy: str = policy) -> Iterable[Any]:
+            return terminal.track(items, total, f"{policy}: {stage.lower()}")
+
+        policies[policy] = _test(policy, speaker, test, parts.config, board.writer, track)
+        policies[policy]["validation"] = validation and _rewards(
+            speaker, validation, "val", parts.config, track
+        )
+    return policies
 
 
 def _rewards(
@@ -231,7 +174,7 @@ def _rewards(
     for games, rewards in reward_curve(
         speaker, game, keys.practice_games, keys.games, keys.episodes, seed, track
     ).items():
-        mean, margin = float(rewards.mean()), 1.96 * float(rewards.std(ddof=1)) / len(rewards) ** 0.5
+        mean, margin = float(rewards.mean()), estimate(rewards).margin or 0
         scored["reward"][games], scored["interval"][games] = mean, [mean - margin, mean + margin]
     return scored
 

@@ -11,13 +11,13 @@ import typer
 
 from refpop.common.disk import writing
 from refpop.common.errors import InputError
-from refpop.runners.config.listeners_schema import ListenersConfig
+from refpop.runners.config.listeners_schema import ListenersConfig, kind_of
 from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.schema import Config, Setting
 from refpop.runners.interrupts import Terminated, interruptible
 from refpop.runners.report.screen import forgiving
 from refpop.runners.store.folder import RunFolder, read_json
-from refpop.runners.store.trust import check_trust_of_file
+from refpop.runners.store.trust import check_trust, check_trust_of_file
 from refpop.runners.study.schema import Condition, Study, load_study
 
 if TYPE_CHECKING:
@@ -44,23 +44,28 @@ def prepare(
     config = load_config(kind, source, overrides or (), values)
     folder = RunFolder.choose(out, source.stem, resume)
     folder.check(config, resume)
-    if isinstance(config, Config):
-        check_trust_of_file(source, trust, is_a_run=source == folder.config)
+    check_source(kind, source, trust, is_a_run=source == folder.config)
     if config.data.path and not Path(config.data.path).exists():
         raise InputError(f"data: '{config.data.path}' does not exist; check the path")
     return config, folder
 
 
+def check_source(kind: type[Setting], source: Path, trust: bool, is_a_run: bool = False) -> None:
+    """A config that lies in a run folder may import its parts only if that run is trusted."""
+    folder = RunFolder(source.expanduser().parent)
+    if kind is not ListenersConfig:
+        check_trust_of_file(source, trust, is_a_run)
+    elif is_a_run or (source.name == folder.config.name and folder.manifest.exists()):
+        check_trust(load_config(ListenersConfig, folder.config).own_code, folder, trust)
+
+
 def load_any(file: Path, overrides: Sequence[str], values: dict[str, Any], trust: bool) -> Setting | Study:
     """A study or either game's config, told apart by the keys that only they have."""
-    given = read_tree(file).keys()
-    unusual = given - Config.model_fields.keys()
-    if unusual & Study.model_fields.keys() and "agents" not in given:
+    given = read_tree(file)
+    if (given.keys() - Config.model_fields.keys()) & Study.model_fields.keys() and "agents" not in given:
         return load_study(file, overrides, values)[0]
-    if unusual & ListenersConfig.model_fields.keys() and "agents" not in given:
-        return load_config(ListenersConfig, file, overrides, values)
-    config = load_config(Config, file, overrides, values)
-    check_trust_of_file(file, trust)
+    config: Setting = load_config(kind_of(given), file, overrides, values)
+    check_source(type(config), file, trust)
     return config
 
 

@@ -1,11 +1,13 @@
 """The config keys of `refpop listeners`."""
 
-from typing import Annotated, Literal, get_args
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
 from refpop.common.options import AnyCase, Count, Positive, Share
-from refpop.runners.config.schema import Setting, VisionKeys
+from refpop.runners.config.parts import part_of
+from refpop.runners.config.schema import AnyPart, Config, Setting, VisionKeys
 from refpop.runners.config.sections import OneOrMore, Section
 
 Policy = Literal["epsilon_greedy", "active", "random_sampling", "no_embedding", "reactive", "random", "bayes"]
@@ -73,3 +75,17 @@ class ListenersConfig(Setting):
         get_args(Policy)
     )
     """Which speakers to run: by default all seven."""
+    callbacks: Annotated[tuple[Annotated[AnyPart, part_of("callbacks")], ...], OneOrMore] = ()
+    """[Your own](#callbacks), told of every logged update."""
+
+    @property
+    def own_code(self) -> Config:
+        """What it names to be imported or fetched, in the form that is checked for trust and built."""
+        return Config.model_construct(vision=self.vision, agents=(), callbacks=self.callbacks)
+
+
+def kind_of(*trees: Mapping[str, Any]) -> type[Config] | type[ListenersConfig]:
+    """Which game these configs are for, told by the keys that only it has."""
+    given = {str(key).lower() for tree in trees for key in tree}
+    only_ours = ListenersConfig.model_fields.keys() - Config.model_fields.keys()
+    return ListenersConfig if given & only_ours and "agents" not in given else Config

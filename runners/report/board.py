@@ -22,7 +22,7 @@ class Board:
         records = [record for record in read_history(folder) if record["step"] <= steps_done]
         write_atomically(folder.history, "".join(json.dumps(record) + "\n" for record in records).encode())
         self._history = folder.history.open("ab")
-        self._writer = fresh_writer(folder)
+        self.writer = fresh_writer(folder)
         for record in records:
             self._show(record)
 
@@ -35,7 +35,7 @@ class Board:
         self._show(record)
 
     def picture(self, tag: str, pixels: Pixels, step: int) -> None:
-        self._writer.add_image(tag, pixels, step, dataformats="HWC")
+        self.writer.add_image(tag, pixels, step, dataformats="HWC")
 
     def cross_play(
         self, split: str, accuracies: Mapping[Pair, float], step: int, never_met: Collection[Pair] = ()
@@ -48,13 +48,13 @@ class Board:
         )
 
     def close(self) -> None:
-        self._writer.close()
+        self.writer.close()
         with suppress(OSError):  # `log` has reported it
             self._history.close()
 
     def _show(self, record: dict[str, Any]) -> None:
         for tag, value in record["points"].items():
-            self._writer.add_scalar(tag, value, record["step"], record["time"])
+            self.writer.add_scalar(tag, value, record["step"], record["time"])
         if record["validation"]:
             accuracies = {(sender, receiver): accuracy for sender, receiver, accuracy in record["validation"]}
             self.cross_play("validation", accuracies, record["step"])

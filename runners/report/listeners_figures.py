@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from refpop.agents.attribute_speakers import Floats
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes
 
 SHOWN_GAMES = (1, 10, 100)
 TILE = 128
@@ -31,7 +32,7 @@ def reward_curves(policies: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def chosen_attributes(game: AttributeGame, episodes: Episodes, named: Indices, rewards: Scores) -> Figure:
+def chosen_attributes(game: AttributeGame, episodes: Episodes, named: Indices, rewards: Floats) -> Figure:
     """A column for each listener, and a row for an early, a middle and a late game with it."""
     numbers = sorted({min(number, len(named)) for number in SHOWN_GAMES})
     names, pictures = game.images.attribute_names, game.images.pictures

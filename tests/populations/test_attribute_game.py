@@ -10,8 +10,8 @@ from refpop.common.hardware import initialising
 from refpop.datasets.imageset import ImageSet
 from refpop.envs.attribute.rules import AttributeGame, hard_attributes
 from refpop.metrics import variation_of_information
-from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve
-from refpop.populations.attribute_training import Course, optimiser_for, train_speaker
+from refpop.populations.games.attribute import cluster_embeddings, reward_curve
+from refpop.populations.games.attribute_training import SpeakerTraining, optimiser_for, train_speaker
 
 SPLITS = {"train": np.arange(300), "test": np.arange(300, 600)}
 SCORES = np.random.default_rng(0).random((600, 40), np.float32)
@@ -70,7 +70,7 @@ def test_the_baselines_rank_as_they_should():
 def trained(hidden, epsilon, game):
     with initialising(0):
         speaker = EmbeddingSpeaker(SpeakerNetwork(40, hidden), epsilon)
-    for _ in train_speaker(speaker, optimiser_for(speaker), game, Course(100, 0.03, 20, 5), seed=0):
+    for _ in train_speaker(speaker, optimiser_for(speaker), game, SpeakerTraining(100, 0.03, 20, 5), seed=0):
         pass
     return speaker
 

@@ -7,7 +7,7 @@ from helpers import ROOT, events_of, results_of, run_command
 from safetensors.torch import load_file
 
 from refpop.datasets.loading import load_images
-from refpop.populations.attribute_training import train_speaker
+from refpop.populations.games.attribute_training import train_speaker
 
 QUICK = """
 data: {views: 2}
@@ -106,14 +106,13 @@ def test_bad_input_gives_one_line(photos, tmp_path, capsys, extra, message):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_a_policy_half_way(finished, tmp_path, monkeypatch, number, status):
     def stopping(*arguments):
-        for done, readings in enumerate(train_speaker(*arguments), 1):
-            if done == 7:
-                signal.raise_signal(number)
-            yield readings
+        if arguments[-1] == 6:
+            signal.raise_signal(number)
+        return train_speaker(*arguments)
 
     arguments = ["--config", finished / "config.yaml", "--out", tmp_path, "--resume"]
     with monkeypatch.context() as patch:
-        patch.setattr("refpop.runners.listeners.train_speaker", stopping)
+        patch.setattr("refpop.populations.games.attribute_training.train_speaker", stopping)
         assert run_command(*arguments, command="listeners") == status
     assert len(load_file(tmp_path / "checkpoints/epsilon_greedy.safetensors")["marks.reward"]) == 7
     assert run_command(*arguments, command="listeners") == 0

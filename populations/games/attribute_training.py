@@ -1,6 +1,6 @@
 """Train an embedding speaker: play whole episodes without gradients, then fit them in one LSTM call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
 from refpop.common.decay import decayed
-from refpop.common.seeds import derive_rng
+from refpop.common.errors import InputError
+from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes
+from refpop.populations.games.attribute import examine, practise
 
 GAMES_PER_UPDATE = 6400
 # Most of what there is to learn happens early in an episode, so only some updates play it to the end.
@@ -21,27 +22,8 @@ SHORT_PRACTICE, UPDATES_PER_LONG_ONE = 20, 10
 ACTIVE_WEIGHT = 0.01
 
 
-def practise(
-    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, number: int
-) -> tuple[Indices, Scores]:
-    """One game in each episode, which the speaker learns from: the attributes named, and the rewards."""
-    differences = game.differences(episodes, number)
-    attribute = speaker.name_attribute(differences, practising=True)
-    reward = game.play(episodes, number, attribute)
-    speaker.observe(differences, attribute, reward)
-    return attribute, reward
-
-
-def examine(
-    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, games: slice
-) -> tuple[Indices, Scores]:
-    """Evaluation games, which leave the speaker as it was."""
-    attributes = speaker.name_attribute(game.differences(episodes, games), practising=False)
-    return attributes, game.play(episodes, games, attributes)
-
-
 @dataclass(frozen=True)
-class Course:
+class SpeakerTraining:
     updates: int
     learning_rate: float
     practice_games: int
@@ -56,16 +38,16 @@ def train_speaker(
     speaker: EmbeddingSpeaker,
     optimiser: torch.optim.Optimizer,
     game: AttributeGame,
-    course: Course,
+    training: SpeakerTraining,
     seed: int,
     start: int = 0,
 ) -> Iterator[dict[str, float]]:
     """Yields each update's value error and mean evaluation reward."""
-    for update in range(start, course.updates):
+    for update in range(start, training.updates):
         rng = derive_rng(seed, "update", update)
         long = update % UPDATES_PER_LONG_ONE == UPDATES_PER_LONG_ONE - 1
-        practice = course.practice_games if long else min(SHORT_PRACTICE, course.practice_games)
-        length = practice + course.evaluation_games
+        practice = training.practice_games if long else min(SHORT_PRACTICE, training.practice_games)
+        length = practice + training.evaluation_games
         episodes = game.deal(max(2, GAMES_PER_UPDATE // length), length, rng)
         speaker.begin(len(episodes.listener), game.attributes, rng)
         named, earned = zip(*(practise(speaker, game, episodes, t) for t in range(practice)), strict=True)
@@ -75,9 +57,53 @@ def train_speaker(
         error, loss = _losses(speaker, game, episodes, attributes, torch.from_numpy(rewards), practice)
         optimiser.zero_grad()
         loss.backward()
-        optimiser.param_groups[0]["lr"] = course.learning_rate * decayed(update, course.updates)
+        optimiser.param_groups[0]["lr"] = training.learning_rate * decayed(update, training.updates)
         optimiser.step()
         yield {"value_error": float(error.detach()), "reward": float(examined[1].mean())}
+
+
+class SpeakerTrainer:
+    """Speakers by policy, side by side. A step is one update of each that still needs one."""
+
+    def __init__(
+        self,
+        speakers: Mapping[str, EmbeddingSpeaker],
+        game: AttributeGame,
+        training: Mapping[str, SpeakerTraining],
+        seed: int = 0,
+    ) -> None:
+        self.speakers, self.game, self.training, self.seed = speakers, game, training, seed
+        self.optimisers = {policy: optimiser_for(speaker) for policy, speaker in speakers.items()}
+        # Every update's readings. A policy goes on after the last one that it has.
+        self.curves: dict[str, dict[str, list[float]]] = {
+            policy: {"value_error": [], "reward": []} for policy in speakers
+        }
+        self.steps = max((training[policy].updates for policy in speakers), default=0)
+        self.step, self._stopping = 0, False
+
+    def updates_done(self, policy: str) -> int:
+        return len(self.curves[policy]["reward"])
+
+    def run(self) -> Iterator[int]:
+        """Yields the number of steps done after each, until the last or `stop`."""
+        while self.step < self.steps and not self._stopping:
+            for policy in self.speakers:
+                if self.updates_done(policy) == self.step < self.training[policy].updates:
+                    self._update(policy)
+            self.step += 1
+            yield self.step
+
+    def stop(self) -> None:
+        """End `run` after the present step."""
+        self._stopping = True
+
+    def _update(self, policy: str) -> None:
+        learner, seed = (self.speakers[policy], self.optimisers[policy]), derive_seed(self.seed, policy)
+        readings = next(train_speaker(*learner, self.game, self.training[policy], seed, self.step))
+        if not np.isfinite(readings["value_error"]):
+            raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
+        for name, value in readings.items():
+            self.curves[policy][name].append(value)
 
 
 def _losses(

@@ -1,4 +1,4 @@
-"""Score a speaker in the attribute game, on episodes that depend on the seed alone."""
+"""Play the attribute game, and score a speaker on episodes that depend on the seed alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-from refpop.agents.attribute_speakers import AttributeSpeaker
+from refpop.agents.attribute_speakers import AttributeSpeaker, Floats
 from refpop.common.progress import Track, silent
 from refpop.common.seeds import derive_rng
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import AttributeGame, Episodes, Scores
+from refpop.envs.attribute.rules import AttributeGame, Episodes
 from refpop.metrics import variation_of_information
-from refpop.populations.attribute_training import examine, practise
 
 EPISODES_PER_BATCH = 500
+
+
+def practise(
+    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, number: int
+) -> tuple[Indices, Floats]:
+    """One game in each episode, which the speaker learns from: the attributes named, and the rewards."""
+    differences = game.differences(episodes, number)
+    attribute = speaker.name_attribute(differences, practising=True)
+    reward = game.play(episodes, number, attribute)
+    speaker.observe(differences, attribute, reward)
+    return attribute, reward
+
+
+def examine(
+    speaker: AttributeSpeaker, game: AttributeGame, episodes: Episodes, games: slice
+) -> tuple[Indices, Floats]:
+    """Evaluation games, which leave the speaker as it was."""
+    attributes = speaker.name_attribute(game.differences(episodes, games), practising=False)
+    return attributes, game.play(episodes, games, attributes)
 
 
 def _batches(
@@ -43,9 +61,9 @@ def reward_curve(
     count: int,
     seed: int,
     track: Track = silent,
-) -> dict[int, Scores]:
+) -> dict[int, Floats]:
     """For each number of practice games in `marks`, every episode's mean reward in evaluation games then."""
-    rewards: dict[int, list[Scores]] = {mark: [] for mark in sorted(marks)}
+    rewards: dict[int, list[Floats]] = {mark: [] for mark in sorted(marks)}
     last = max(marks)
     for episodes in _batches(speaker, game, count, last + evaluation_games, seed, track, "Scoring"):
         for played in range(last + 1):
@@ -58,7 +76,7 @@ def reward_curve(
 
 @dataclass(frozen=True)
 class Clustering:
-    embeddings: Scores
+    embeddings: Floats
     clusters: Indices  # the true ones
     vi: float
     vi_random: float
@@ -87,7 +105,7 @@ def cluster_embeddings(
 
 def sample_episodes(
     speaker: AttributeSpeaker, game: AttributeGame, games: int, count: int, seed: int
-) -> tuple[Episodes, Indices, Scores]:
+) -> tuple[Episodes, Indices, Floats]:
     """A few episodes of practice, with the attributes named and the rewards, each [T, B]."""
     (episodes,) = _batches(speaker, game, count, games, seed, silent, "")
     attributes, rewards = zip(
