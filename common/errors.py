@@ -12,6 +12,7 @@ _ARGUMENTS = {
     r"(?:refpop \w+ )?--resume --out ([^\s,;]+)": r"resume=True, out='\1'",
     r"(?:refpop \w+ )?--resume": "resume=True",
     r"--trust": "trust=True",
+    r"--set data\.KEY=VALUE": "data_keys=",
     r"--set ([\w.*]+)=([^\s,;]+)": r"changes={'\1': \2}",
     r"--set": "changes=",
     r"--device (auto|cpu)": r"device='\1'",
