@@ -1,12 +1,13 @@
 """The main job, from top to bottom: images, encoders, training, test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from torch.optim import Optimizer
 
 from refpop.agents.encoders.clustering import cluster_count, find_clusters, with_clusters
 from refpop.common.hardware import Hardware
@@ -23,14 +24,14 @@ from refpop.runners.config.looking import make_images, reopen_images
 from refpop.runners.config.own_parts import remember
 from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
-from refpop.runners.interrupts import deferred_interrupt
+from refpop.runners.loop import Step, finish, follow, start
 from refpop.runners.report.board import Board
 from refpop.runners.report.corpora import Recorder
 from refpop.runners.report.curves import points
 from refpop.runners.report.results import results_of
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.store.checkpoints import load_checkpoint, save_checkpoint, weights_of
-from refpop.runners.store.folder import RunFolder, read_json, write_json
+from refpop.runners.store.folder import RunFolder, read_json
 
 
 def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Terminal) -> dict[str, Any]:
@@ -50,16 +51,14 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
         if folder.checkpoint("last").exists():
             _resume(trainer, folder)
             terminal.say(f"Resuming after step {trainer.progress.step}")
-        for callback in callbacks:
-            callback.trainer, callback.agents = trainer, {agent.name: agent for agent in trainer.agents}
-            callback.on_start(folder.path, trainer.progress.step)
+        start(
+            callbacks, folder, trainer, {agent.name: agent for agent in trainer.agents}, trainer.progress.step
+        )
         with closing(Board(folder, list(config.numbers), game.chance() or 0, trainer.progress.step)) as board:
             _train(encoders, trainer, folder, board, callbacks, terminal)
             best = load_checkpoint(folder.checkpoint("best"), weights_of(trainer.agents))
-            write_json(folder.results, results_of(encoders, trainer, best, folder, board))
-        for callback in callbacks:
-            callback.on_finish(read_json(folder.results))
-        return read_json(folder.results)
+            results = results_of(encoders, trainer, best, folder, board)
+        return finish(callbacks, folder, results)
 
 
 def rehearse(config: Config, folder: RunFolder, terminal: Terminal) -> tuple[Encoders, Schedule]:
@@ -119,27 +118,24 @@ def _train(
     agents, schedule, keys = trainer.agents, trainer.schedule, encoders.config.train
     exam, recorder = make_exam(encoders.config, trainer.game, "val"), Recorder(encoders, "val")
     events = trainer.run(exam, keys.log_every, keys.validate_every, keys.patience)
-    with deferred_interrupt() as interrupted:
+
+    def save(name: str, optimiser: Optimizer | None = None) -> None:
+        trainer.check_finite()
+        marks = asdict(trainer.progress) | {"steps": schedule.steps}
+        save_checkpoint(folder.checkpoint(name), weights_of(agents), marks, optimiser)
+
+    def steps() -> Iterator[Step]:
         for event in terminal.track(events, schedule.steps - trainer.progress.step, "Playing"):
-            step, marks = event.steps_done, asdict(trainer.progress) | {"steps": schedule.steps}
-            if event.readings or event.validation:
-                values = points(event, agents, schedule)
-                if event.validation:
-                    values |= recorder.points(
-                        [a for a in agents if schedule.generations.present(a.number, step - 1)]
-                    )
-                board.log(step, values, event.validation)
-                for callback in callbacks:
-                    callback.on_step(step, values)
+            step, values = event.steps_done, points(event, agents, schedule)
             if event.validation:
+                values |= recorder.points(
+                    [a for a in agents if schedule.generations.present(a.number, step - 1)]
+                )
                 terminal.say(f"Step {step}: validation accuracy {fmean(event.validation.values()):.3f}")
             if event.best:
-                save_checkpoint(folder.checkpoint("best"), weights_of(agents), marks)
-            stopping = interrupted.is_set()
-            if event.validation or stopping:
-                trainer.check_finite()
-                save_checkpoint(folder.checkpoint("last"), weights_of(agents), marks, trainer.optimiser)
-            if stopping:
-                break
+                save("best")
+            yield Step(step, values, bool(event.validation), event.validation)
+
+    follow(steps(), board, callbacks, lambda: save("last", trainer.optimiser))
     if trainer.progress.step < schedule.steps:
         terminal.say(f"Stopped early, after {trainer.progress.step} of {schedule.steps} steps")

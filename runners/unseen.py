@@ -30,7 +30,7 @@ def unseen_images(runs: Sequence[Run], data: str | Path | None, data_keys: Mappi
     """The first run's test split or other `data`, which is read as `data_keys` say."""
     run = runs[0]
     if data_keys and not data:
-        raise InputError("--set says how to read other images; give them with --data")
+        raise InputError("--set data.KEY=VALUE says how to read other images; give them with --data")
     if data and not data_keys and _find_at(run, data):
         data = None
     if not data and len(runs) == 1:

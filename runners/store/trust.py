@@ -39,8 +39,7 @@ def check_trust(config: Config, folder: RunFolder, trust: bool) -> None:
     if unknown:
         raise InputError(
             f"'{folder.path}' would run {', '.join(unknown)}, which you have not trained with in this form; "
-            "such code is never run unasked. Read the run's config.yaml and that code, then add --trust "
-            "(in Python, trust=True)"
+            "such code is never run unasked. Read the run's config.yaml and that code, then add --trust"
         )
 
 

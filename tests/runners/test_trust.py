@@ -89,10 +89,10 @@ def test_own_runs_open_when_moved_or_edited_but_not_with_other_options_or_other_
     Run("run")
     edit(moved / "trust_parts.py", "scale=1", "scale=4")
     edit(run / "config.yaml", "scale: 2", "scale: 5")
-    with pytest.raises(InputError, match="--trust"):
+    with pytest.raises(InputError, match="trust=True"):
         Run("run")
     monkeypatch.chdir(run.parent)
-    with pytest.raises(InputError, match="--trust"):
+    with pytest.raises(InputError, match="trust=True"):
         Run(run)
 
 
@@ -109,7 +109,7 @@ def test_a_run_of_format_1_opens_on_evidence_that_it_is_the_users_own(
     become_another_user("upgrader")
     monkeypatch.setenv("REFPOP_CACHE", str(tmp_path / "cache"))
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"format": 1}))
-    with pytest.raises(InputError, match="--trust"):
+    with pytest.raises(InputError, match="trust=True"):
         Run(run)
     (entry := tmp_path / "cache/scalings" / ("0" * 32)).mkdir(parents=True)
     (entry / CHECKSUMS).write_text(json.dumps({"w": hash_file(run / "encoders/scaling-0.safetensors")}))
@@ -126,7 +126,7 @@ def test_a_run_of_format_1_opens_on_evidence_that_it_is_the_users_own(
         "refpop.common.cache:cache_root",
     ):
         (run / "config.yaml").write_text(config.replace("trust_parts:size", borrowed))
-        with pytest.raises(InputError, match="--trust"):
+        with pytest.raises(InputError, match="trust=True"):
             Run(run)
 
 
