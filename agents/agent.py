@@ -1,5 +1,6 @@
 """An agent: what it sees, and the roles that it can play."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from refpop.agents.learners import Direct, Gumbel, Learner
 from refpop.agents.listener_model import ListenerModel
-from refpop.agents.perception import Percept, Perception, as_perception
+from refpop.agents.perception import Percept, Perception, Standardised, as_floats
 from refpop.agents.receivers import Receiver, RecurrentReceiver
 from refpop.agents.senders import Choose, RecurrentSender, Sender, Utterance, greedy, unit_vector
 from refpop.common.errors import InputError
@@ -55,6 +56,7 @@ class Agent:
     update_probability: float = 1.0
     sender_losses: Sequence[LossTerm] = ()
     receiver_losses: Sequence[LossTerm] = ()
+    on_rewards: Callable[[str, Tensor], None] | None = None  # told its role and rewards [B] in training
     number: int = -1  # in its population, for a sender that is told who listens; -1 is a stranger
     encoder_kind: str = "precomputed"
 
@@ -67,7 +69,7 @@ class Agent:
         *,
         sender: Callable[..., Sender] | None = RecurrentSender,
         receiver: Callable[..., Receiver] | None = RecurrentReceiver,
-        learner: Callable[[], Learner] = Gumbel,
+        learner: Learner | Callable[[], Learner] = Gumbel,
         listener_model: Callable[[int, Channel], ListenerModel] | None = None,
         seed: int = 0,
         born: int = 0,
@@ -75,9 +77,13 @@ class Agent:
     ) -> Self:
         """An untrained agent, whose start follows from `seed`, its name and the step at which it is `born`.
 
-        Parts are classes, or `functools.partial`s of them with options. Without a role, pass None.
+        Rows of features are standardised; a `Table` of them is seen as it is. Parts are classes, or
+        `functools.partial`s of them with options. Without a role, pass None.
         """
-        sees, identity = as_perception(perception), (name, born) if born else (name,)
+        if isinstance(sender, nn.Module) or isinstance(receiver, nn.Module):
+            raise InputError("sender and receiver: pass a class, or a functools.partial of one with options")
+        sees = perception if isinstance(perception, Perception) else Standardised(perception)
+        identity = (name, born) if born else (name,)
         agent = cls(name, sees, channel, **fields)
         if sender:
             with initialising(derive_seed(seed, "sender", *identity)):
@@ -88,7 +94,8 @@ class Agent:
                         "use protopnet or concept_whitening"
                     )
                 speaks = sender(sees.width, channel, **({"concepts": sees.concept_width} if reads else {}))
-                learns = Direct() if channel.continuous else learner()
+                learns = copy.deepcopy(learner) if isinstance(learner, Learner) else learner()
+                learns = Direct() if channel.continuous else learns
                 model = listener_model(sees.width + sees.concept_width, channel) if listener_model else None
                 agent.speaker = Speaker(speaks, learns, model)
         if receiver:
@@ -115,11 +122,15 @@ class Agent:
         return self
 
     @torch.no_grad()
-    def say(self, seen: Percept | Tensor, embedding: Tensor | None = None) -> Tensor:
-        """The greedy message [B, L] for each row, to the partners in `embedding` or to a stranger."""
+    def say(self, seen: Percept | Tensor | ArrayLike, embedding: Tensor | None = None) -> Tensor:
+        """The greedy message [B, L] for each row, to the partners in `embedding` or to a stranger.
+
+        `seen` is what `see` gave, or new rows like those that the agent was built on.
+        """
         if self.speaker is None:
             raise InputError(f"agent '{self.name}' has no sender")
-        seen = self.perception.parted(seen) if isinstance(seen, Tensor) else seen
+        if not isinstance(seen, Percept):
+            seen = self.perception.eval().look(as_floats(seen).to(self.device))
         channel, size, said = self.channel, rows_per_pass(self.channel), []
         for start in range(0, len(seen.features), size):
             part = slice(start, start + size)
@@ -135,6 +146,8 @@ class Agent:
     def see(self, items: Tensor | ArrayLike) -> Percept:
         """Its plain view of the items with these indices [...], with no noise."""
         items = torch.as_tensor(items, device=self.device)
+        if items.is_floating_point() or items.dtype == torch.bool:
+            raise InputError("items: give their indices, as whole numbers; `say` takes rows of features")
         parts = [self.perception.eval()(part) for part in items.flatten().split(8 * MOST_ROWS_PER_PASS)]
         return Percept.merged(torch.cat, parts).map(lambda values: values.unflatten(0, items.shape))
 

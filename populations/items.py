@@ -26,10 +26,16 @@ class Items:
         cls, count: int, labels: ArrayLike | None = None, attributes: ArrayLike | None = None, seed: int = 0
     ) -> "Items":
         """Holds out a fifth of each class for the test, and a fifth of the rest for validation."""
+        if not isinstance(count, int | np.integer):
+            raise InputError("count: give the number of items; their features go to each agent")
         classes = np.unique(np.zeros(count) if labels is None else np.asarray(labels), return_inverse=True)[1]
-        known = None if attributes is None else torch.as_tensor(attributes)
-        if classes.shape != (count,) or (known is not None and len(known) != count):
-            raise InputError(f"labels and attributes need one row for each of the {count} items")
+        known = None if attributes is None else torch.from_numpy(np.array(attributes))
+        if classes.shape != (count,):
+            raise InputError(
+                f"labels: give one for each of the {count} items, not shape {list(classes.shape)}"
+            )
+        if known is not None and (known.ndim != 2 or len(known) != count):
+            raise InputError(f"attributes: give a row for each of the {count} items, not {list(known.shape)}")
         splits, _ = split_images(classes, np.full(count, ""), "image", derive_rng(seed, "splits"))
         return cls(
             torch.from_numpy(classes), {name: torch.from_numpy(rows) for name, rows in splits.items()}, known
@@ -37,6 +43,11 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def rows(self) -> int:
+        """How many a perception has: one for each item, and one for each other view."""
+        return len(self) if self.views is None or not len(self) else int(self.views.max()) + 1
 
     @property
     def training_rows(self) -> Tensor:

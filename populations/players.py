@@ -10,13 +10,16 @@ import torch
 from torch import Tensor
 
 from refpop.agents.agent import Agent, rows_per_pass
+from refpop.agents.learners import Feedback, Reinforce, add_gumbel_noise
 from refpop.agents.perception import Percept, Table
 from refpop.agents.receivers import Receiver
+from refpop.agents.senders import Utterance, greedy
 from refpop.common.errors import InputError
 from refpop.envs.message import Message
 
 T = TypeVar("T")
 HEAD = "game_head"
+CHOICE_ENTROPY_BONUS = 0.3
 PRODUCTS_PER_LOOK_UP, CANDIDATES_PER_PASS, PAIRINGS_PER_PASS = 32, 8192, 2**16
 
 
@@ -25,6 +28,8 @@ class Player(ABC):
 
     training = False
     scripted = False  # whether it only points at one of a game's own candidates
+    generator: torch.Generator  # in training
+    _choices: tuple[Utterance, ...] = ()
 
     @abstractmethod
     def see(self, items: Tensor) -> Percept:
@@ -49,6 +54,26 @@ class Player(ABC):
     @abstractmethod
     def head(self, *inputs: Tensor) -> Tensor:
         """Its own copy of the game's head for its role."""
+
+    def choose(self, logits: Tensor) -> Tensor:
+        """[B, ...]: one of the last dimension's options, for a cost that no gradient passes through.
+
+        In training it is sampled, and the player learns it by the policy gradient. Otherwise it is the best.
+        """
+        if not self.training or self.scripted:
+            return logits.argmax(-1)
+        picked = greedy(add_gumbel_noise(logits.detach().float(), self.generator))
+        self._choices += (Utterance(picked, logits),)
+        return picked.argmax(-1)
+
+    def choice_loss(self, cost: Tensor, reward: Tensor) -> Tensor | None:
+        """[..., B]: what it minimises so that it learns to `choose`, if it did."""
+        losses = []
+        for made in self._choices:
+            choice = Utterance(*(each.reshape(*cost.shape, -1, each.shape[-1]) for each in made))
+            feedback = Feedback(cost, reward, torch.ones_like(choice.symbols[..., 0]))
+            losses.append(Reinforce(entropy_bonus=CHOICE_ENTROPY_BONUS).loss(choice, feedback, 0))
+        return torch.stack(losses).sum(0) if losses else None
 
 
 def every_slot(games: torch.Size, pool: Tensor) -> Tensor:
@@ -139,7 +164,8 @@ class Greedy(Player):
         )
 
     def _say(self, seen: Percept | Tensor) -> Message:
-        embedding, games = self.embedding, len(seen if isinstance(seen, Tensor) else seen.features)
+        seen = Percept(seen) if isinstance(seen, Tensor) else seen
+        embedding, games = self.embedding, len(seen.features)
         if embedding is not None:
             embedding = embedding[torch.arange(games, device=embedding.device) % len(embedding)]
         return Message.distinct(self.agent.channel, self.agent.say(seen, embedding))
@@ -154,9 +180,10 @@ class Greedy(Player):
         return cast(T, self._memos[name][1])
 
 
+@torch.no_grad()
 def rate_features(agent: Agent, messages: Tensor, candidates: Tensor) -> Tensor:
     """[B, C]: an agent's scores for messages [B, L] and any rows of features [B, C, D]."""
-    flat, channel = agent.perception.parted(candidates.flatten(0, 1)), agent.channel
+    flat, channel = agent.perception.eval().look(candidates.flatten(0, 1)), agent.channel
     player = Greedy(replace(agent, perception=Table(flat.features)), "receiver")
     pool = torch.arange(len(flat.features), device=candidates.device)
     heard = messages if channel.continuous else channel.transmit(messages)

@@ -42,6 +42,8 @@ class Game(ABC):
 
     Training, validation, the test and every control run the same `play`. A game that sets `stackable = True`
     in its own body is played by many pairs at once: in training, its tensors then gain a leading dimension.
+    Those pairs have agents of one shape, unless it also sets `mixes_shapes`, which promises that `play` calls
+    only `describe` and `score`.
     """
 
     most_games_per_deal = 1000  # in validation and tests
@@ -83,8 +85,18 @@ class Game(ABC):
         return self
 
     def equip(self, agent: Agent, seed: int = 0) -> Agent:
-        """Give the agent's roles the heads that they need, unless they have them."""
-        width, needs_head = agent.perception.width, type(self).receiver_head is not Game.receiver_head
+        """Prepare the agent's perception, and give its roles the heads that they need and lack."""
+        items, width = self.items, agent.perception.width
+        needs_head = type(self).receiver_head is not Game.receiver_head
+        try:
+            agent.perception.prepare(items.rows, items.training_rows)
+        except InputError as error:
+            raise InputError(f"agent '{agent.name}': {error}") from None
+        if needs_head and agent.receiver and not agent.receiver.overrides("read"):
+            raise InputError(
+                f"agent '{agent.name}': this game needs a receiver with read(message), and this one only "
+                "rates candidates; use another, or make the agent a sender"
+            )
         with initialising(derive_seed(seed, "heads", agent.name)):
             if (
                 agent.speaker

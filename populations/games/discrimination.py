@@ -30,7 +30,7 @@ class Discrimination(Game):
     With `batch`, that ranks the target among all the images of the batch, and wins are counted among six.
     """
 
-    stackable = True
+    stackable = mixes_shapes = True
     most_games_per_deal = 100_000
 
     def __init__(
