@@ -19,6 +19,8 @@ def standardise(values: Tensor) -> Tensor:
 
 
 class Affine(nn.Module):
+    stackable = True
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight = uniform(outputs, inputs, inputs)

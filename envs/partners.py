@@ -17,12 +17,14 @@ class Partner:
         observations: what it sees, if that is not what the env would show its role.
         settings: defaults for the env's arguments, such as the vocabulary that it was trained with.
         role: `sender` or `receiver`, if it can play only one.
+        learn: in a population's training, is given each batch's observations, actions and rewards.
     """
 
     act: Callable[[Any], Any]
     observations: Observed = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     role: str | None = None
+    learn: Callable[[Any, Any, Any], object] | None = None
 
 
 AnyPartner = Partner | Callable[[Any], Any]

@@ -46,13 +46,13 @@ class Learning(Player):
         self.sides, self._feature_noise, self._recalled_games = sides, feature_noise, recalled_games
         self.stack = Stack([side.module for side in sides])
         self.scripted = getattr(self.stack.module, "scripted", False)
-        self._generator = Streams.of([side.generator for side in sides]) if sides[1:] else sides[0].generator
+        self.generator = Streams.of([side.generator for side in sides]) if sides[1:] else sides[0].generator
         self._spoken: list[Spoken] = []
 
     def see(self, items: Tensor) -> Percept:
         each = items if self.sides[1:] else items[None]
         seen = [
-            side.agent.perception(side.rows(own.flatten()))
+            side.agent.perception.train(side.agent.update_probability > 0)(side.rows(own.flatten()))
             for side, own in zip(self.sides, each, strict=True)
         ]
         features, concepts = Percept.merged(torch.stack, seen).map(
@@ -60,11 +60,11 @@ class Learning(Player):
         )
         # Concepts get no noise: they multiply some senders' logits.
         if self._feature_noise and features.is_floating_point():
-            features = features + normal(features.shape, self._generator, self._feature_noise)
+            features = features + normal(features.shape, self.generator, self._feature_noise)
         return Percept(features, concepts)
 
     def speak(self, seen: Percept | Tensor) -> Message:
-        return self.utter(seen).with_noise(self._generator)
+        return self.utter(seen).with_noise(self.generator)
 
     def utter(self, seen: Percept | Tensor) -> Message:
         """Before the channel's noise."""
@@ -73,8 +73,8 @@ class Learning(Player):
         if first.notes is not None:
             notes = torch.stack([side.notes for side in self.sides]) if self.sides[1:] else first.notes  # type: ignore[misc]
             games = seen.features.shape[:-1]
-            embedding = speaker.listener_model.recall(notes, games, self._recalled_games, self._generator)
-        choose = partial(speaker.learner.sample, generator=self._generator, progress=first.progress)
+            embedding = speaker.listener_model.recall(notes, games, self._recalled_games, self.generator)
+        choose = partial(speaker.learner.sample, generator=self.generator, progress=first.progress)
         utterance, channel = speaker(seen, choose, embedding), first.agent.channel
         vectors, carried = channel.transmit_one_hot(utterance.symbols)
         self._spoken.append(Spoken(utterance, Channel.heard(carried.detach())))
@@ -138,9 +138,11 @@ class Team(Player):
             Learning([sides[i] for i in pairs], feature_noise, recalled_games) for pairs in self._pairs
         ]
         self.scripted = any(stack.scripted for stack in self.stacks)
+        self.generator = Streams.of([side.generator for side in sides])
 
     def see(self, items: Tensor) -> Percept:
-        return Percept(self._each(lambda stack, own: stack.see(own).features, items))
+        joined = self._each(lambda stack, own: stack.see(own).joined(), items)
+        return self._sides[0].agent.perception.parted(joined)
 
     def speak(self, seen: Percept | Tensor) -> Message:
         parts = (seen,) if isinstance(seen, Tensor) else seen
@@ -171,7 +173,7 @@ class Team(Player):
 
     def _message(self, work: Callable[..., Tensor], *inputs: Tensor | None) -> Message:
         said = Message(self._sides[0].agent.channel, self._each(work, *inputs))
-        return said.with_noise(Streams.of([side.generator for side in self._sides]))
+        return said.with_noise(self.generator)
 
     def _each(self, work: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
         """Each stack works on its own pairs' rows, and the results return to the order of the pairs."""

@@ -69,16 +69,24 @@ class Rounds:
 
     def groups(self, pairs: Sequence[Pair]) -> list[list[Pair]]:
         """Pairs that can be played at once."""
-        together = [pair for pair in sorted(pairs) if not self._plays_alone(pair)]
+        together: dict[Hashable, list[Pair]] = {}
+        mixed = vars(type(self.game)).get("mixes_shapes")
+        for pair in (pair for pair in sorted(pairs) if not self._plays_alone(pair)):
+            roles = self.agents[pair[0]].speaker, self.agents[pair[1]].receiver
+            together.setdefault(mixed or tuple(self.shapes[role] for role in roles if role), []).append(pair)
         size = PAIRS_PER_GROUP.get(self.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE)
-        groups = [together[start : start + size] for start in range(0, len(together), size)]
+        groups = [each[i : i + size] for each in together.values() for i in range(0, len(each), size)]
         return groups + [[pair] for pair in sorted(pairs) if self._plays_alone(pair)]
 
     def learn(self, pairs: Sequence[Pair], step: int, measure: bool = False) -> Gradients:
         """Play a group, and leave each role's clipped gradient on its weights."""
         with initialising(derive_seed(self.schedule.seed, "parts", step, *pairs[0])):
             outcome, sender, receiver = self.play(pairs, step)
-            self._backward(outcome, sender, receiver, self.agents[pairs[0][0]], self.agents[pairs[0][1]])
+            speaking, listening = (self.agents[number] for number in pairs[0])
+            outcome = self._backward(outcome, sender, receiver, speaking, listening)
+            for role, agent in (("sender", speaking), ("receiver", listening)):
+                if agent.on_rewards and agent.update_probability:
+                    agent.on_rewards(role, outcome.reward.detach())
         most = self.training.max_gradient_norm or math.inf
         stacks = [each.stack for each in (*sender.stacks, *receiver.stacks)]
         norms = [(stack.members, stack.hand_out_gradients(most)) for stack in stacks]
@@ -105,7 +113,8 @@ class Rounds:
     def _plays_alone(self, pair: Pair) -> bool:
         sender, receiver = self.agents[pair[0]], self.agents[pair[1]]
         scripted = receiver.receiver is not None and receiver.receiver.scripted
-        return not opts_in(self.game) or scripted or bool(sender.sender_losses or receiver.receiver_losses)
+        own = sender.sender_losses or receiver.receiver_losses or sender.on_rewards or receiver.on_rewards
+        return not opts_in(self.game) or scripted or bool(own)
 
     def _sides(self, pair: Pair, step: int) -> tuple[Side, Side]:
         sender, receiver = self.agents[pair[0]], self.agents[pair[1]]
@@ -156,27 +165,40 @@ class Rounds:
         receiver: Learning | Team,
         speaking: Agent,
         listening: Agent,
-    ) -> None:
-        """A role's own loss terms move its weights alone. A pair with such terms is a group of one."""
-        cost, opaque = outcome.cost.detach(), None
-        for player, terms in ((receiver, listening.receiver_losses), (sender, speaking.sender_losses)):
-            for term in self._terms(terms, outcome):
+    ) -> Outcome:
+        """A role's own loss terms move its weights alone, and join the readings. Such a pair plays alone."""
+        cost, opaque, readings = outcome.cost.detach(), None, dict(outcome.readings)
+        for role, player, terms in (
+            ("receiver", receiver, listening.receiver_losses),
+            ("sender", sender, speaking.sender_losses),
+        ):
+            for name, term in self.terms(terms, outcome).items():
+                readings[f"{role}_loss_{name}"] = term.detach()
                 if term.requires_grad and (weights := list(player.stacks[0].stack.weights)):
                     term.mean().backward(inputs=weights, retain_graph=True)
                 if player is sender:
                     cost = cost + term.detach()
                     opaque = opaque if term.requires_grad else term + (0 if opaque is None else opaque)
         loss = outcome.cost + sender.own_loss(cost, outcome.reward, opaque, not outcome.cost.requires_grad)
+        for player, own in ((sender, cost), (receiver, outcome.cost.detach())):
+            if (choosing := player.choice_loss(own, outcome.reward)) is not None:
+                loss = loss + choosing
         if loss.requires_grad:
             loss.mean(-1).sum().backward()
+        return replace(outcome, readings=readings)
 
-    def _terms(self, terms: Sequence[LossTerm], outcome: Outcome) -> list[Tensor]:
+    def terms(self, terms: Sequence[LossTerm], outcome: Outcome) -> dict[str, Tensor]:
+        """Each term's cost for each game, by its function's name."""
         if not terms:
-            return []
+            return {}
         items = self.game.items
         attributes = None if items.attributes is None else items.attributes[outcome.target]
         about = replace(outcome, labels=items.labels[outcome.target], attributes=attributes)
-        return [term(about).float().expand_as(outcome.cost) for term in terms]
+        costs: dict[str, Tensor] = {}
+        for number, term in enumerate(terms, 1):
+            name = getattr(getattr(term, "func", term), "__name__", type(term).__name__).strip("<>")
+            costs[f"{name}_{number}" if name in costs else name] = term(about).float().expand_as(outcome.cost)
+        return costs
 
 
 def _rows(views: Tensor | None, seed: int, items: Tensor, other: bool = False) -> Tensor:
@@ -198,5 +220,5 @@ def _readings(
 ) -> dict[Pair, dict[str, float]]:
     values = {"loss": outcome.cost, "accuracy": outcome.reward, "entropy": sender.entropy()}
     values |= {"message_length": outcome.message.lengths, **outcome.readings}
-    means = {name: value.float().view(len(pairs), -1).mean(-1).tolist() for name, value in values.items()}
+    means = {name: value.float().reshape(len(pairs), -1).mean(-1).tolist() for name, value in values.items()}
     return {pair: {name: means[name][i] for name in means} for i, pair in enumerate(pairs)}

@@ -60,6 +60,10 @@ class Trainer:
             raise InputError("agents: a game needs a sender and another agent's receiver")
         if len({agent.channel for agent in agents}) > 1:
             raise InputError("agents: all must have the same channel")
+        if len({agent.name for agent in agents if agent.speaker}) < sum(
+            bool(agent.speaker) for agent in agents
+        ):
+            raise InputError("agents: give each its own name, which also decides how it starts")
         senders, receivers = (sorted(set(side)) for side in zip(*pairs, strict=True))
         schedule = schedule or Schedule()
         self.schedule = (
@@ -70,13 +74,23 @@ class Trainer:
         self.rounds = Rounds(self.agents, game, self.schedule, self.training, hardware)
         self.progress, self._stopping = Progress(), False
         by_rate: dict[float, dict[Tensor, None]] = {}
-        for name in ("speaker", "receiver", "perception"):
+        for name in ("speaker", "receiver"):
             for agent in (agent for agent in self.agents if name in agent.modules()):
                 weights = (weight for weight in agent.modules()[name].parameters() if weight.requires_grad)
                 by_rate.setdefault(agent.learning_rate or self.training.learning_rate, {}).update(
                     dict.fromkeys(weights)
                 )
         groups = [{"params": list(weights), "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
+        # A perception may be pretrained, so it does not decay. One that agents share is updated once.
+        self._seeing = {
+            agent.perception: agent for agent in self.agents if list(agent.perception.parameters())
+        }
+        taken = {weight for weights in by_rate.values() for weight in weights}
+        for perception, agent in self._seeing.items():
+            own, rate = [w for w in perception.parameters() if w not in taken], agent.learning_rate
+            rate = rate or self.training.learning_rate
+            groups += [{"params": own, "lr": rate, "peak": rate, "weight_decay": 0.0}] * bool(own)
+            taken.update(own)
         self.optimiser = torch.optim.AdamW(groups, weight_decay=self.training.weight_decay, fused=True)
         self._unchecked: list[tuple[int, Sequence[nn.Module], Tensor]] = []
 
@@ -134,6 +148,8 @@ class Trainer:
             gradients = self.rounds.learn(pairs, step, measure)
             readings |= gradients.readings
             self._unchecked += [(step, *each) for each in gradients.norms]
+        for perception in self._seeing:
+            nn.utils.clip_grad_norm_(perception.parameters(), self.training.max_gradient_norm or torch.inf)
         for number, agent in enumerate(self.agents):
             chance = agent.update_probability
             if chance < 1 and derive_rng(self.schedule.seed, "update", step, number).random() >= chance:
