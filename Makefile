@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: run test test-slow test-photographs check install
+.PHONY: run test test-slow test-photographs check docs install
 
 run: install
 	$(BIN)/python runners/population.py --agents configs/mixed.yaml
@@ -23,6 +23,10 @@ check: install build/typing/refpop
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the manual's tables of keys from the schemas.
+docs: install
+	$(BIN)/python -m refpop.runners.config.reference docs
 
 install: .venv/installed
 

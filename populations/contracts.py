@@ -1,6 +1,8 @@
 """What senders, learners, receivers and games must do. Each check raises `Broken` with what is amiss."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,12 +12,16 @@ from refpop.agents.learners import Feedback, Learner
 from refpop.agents.perception import Percept
 from refpop.agents.receivers import Receiver
 from refpop.agents.senders import Sender, Utterance, greedy
-from refpop.agents.stacking import Stack, shape_of
+from refpop.agents.stacking import Stack, opts_in, shape_of
 from refpop.envs.channel import Channel
 from refpop.envs.message import Message
+from refpop.populations.evaluation import Exam, as_spoken, blank, shuffled
 from refpop.populations.games.base import Outcome
+from refpop.populations.rounds import Rounds
+from refpop.populations.training import Trainer
 
 CANDIDATES = 3
+TAKEN_READINGS = {"accuracy", "loss", "entropy", "message_length", "shuffled_messages"}
 
 
 class Broken(Exception):
@@ -106,18 +112,61 @@ def check_receiver(receiver: Receiver, games: int, features: Tensor, channel: Ch
     _check_stacking(receiver, lambda module, *given: module.rate(*given), message, features, slots)
 
 
-def check_outcome(outcome: Outcome, games: int) -> None:
-    for name, values in {
-        "cost": outcome.cost,
-        "reward": outcome.reward,
-        "target": outcome.target,
-        **outcome.readings,
-    }.items():
-        expect(values, (games,), f"the outcome's {name}, one for each game,")
+def check_play(trainer: Trainer, test_games: int) -> None:
+    """Of the game and the loss terms, with a trainer whose agents are one sender and then one receiver."""
+    rounds, game, games = trainer.rounds, trainer.game, trainer.schedule.batch_size
+    sender, receiver = trainer.agents
+    outcome, _, listening = rounds.play([(0, 1)], 0)
+    check_outcome(outcome, games)
+    chose = listening.choice_loss(outcome.cost.detach(), outcome.reward) is not None
+    if not (outcome.cost.requires_grad or chose or listening.scripted or receiver.receiver_losses):
+        raise Broken(
+            "no gradient passes through the cost, so the receiver could not learn; "
+            "let it answer with receiver.choose(logits) in place of argmax"
+        )
+    for terms in (sender.sender_losses, receiver.receiver_losses):
+        for name, term in rounds.terms(terms, outcome).items():
+            expect(term, (games,), f"what {name} returns")
+            if terms is receiver.receiver_losses and not term.requires_grad:
+                raise Broken(f"{name} has no gradient, so it cannot train a receiver; use outcome.output")
+    if opts_in(game) and not type(game).__module__.startswith("refpop."):
+        _check_stacked_play(rounds, games)
+    trainer.step(0, measure=True)
+    exam = Exam(game, "val", test_games)
+    for _, outcomes in exam.play(trainer.agents, [(0, 1)], [as_spoken, shuffled, blank]):
+        check_outcome(outcomes[0], test_games)
+    if not all(
+        isinstance(value, int | float) for value in (game.chance() or 0, *game.controls(exam.deals).values())
+    ):
+        raise Broken("chance and controls should give plain numbers; wrap each in float()")
+
+
+def check_outcome(outcome: Outcome, *games: int) -> None:
+    values = {"cost": outcome.cost, "reward": outcome.reward, "target": outcome.target, **outcome.readings}
+    for name, value in values.items():
+        expect(value, games, f"the outcome's {name}, one for each game,")
     if not isinstance(outcome.message, Message):
         raise Broken("the outcome's message should be what the sender's describe or speak returned")
     if outcome.reward.min() < 0 or outcome.reward.max() > 1:
         raise Broken("rewards should lie from 0 to 1, since their mean is the accuracy")
+    for name in outcome.readings.keys() & TAKEN_READINGS:
+        raise Broken(f"refpop has its own reading named '{name}'; give yours another name")
+
+
+def _check_stacked_play(rounds: Rounds, games: int) -> None:
+    twins = [
+        replace(each, speaker=deepcopy(each.speaker), receiver=deepcopy(each.receiver))
+        for each in rounds.agents
+    ]
+    both = Rounds([*rounds.agents, *twins], rounds.game, rounds.schedule, rounds.training, rounds.hardware)
+    if len(groups := both.groups([(0, 1), (2, 3)])) > 1:
+        return
+    try:
+        check_outcome(both.play(groups[0], 0)[0], 2, games)
+    except (Broken, RuntimeError, ValueError, IndexError) as error:
+        raise Broken(
+            f"it says that it is stackable, but fails with a leading dimension over pairs: {error}"
+        ) from error
 
 
 @torch.no_grad()

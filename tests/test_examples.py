@@ -16,18 +16,22 @@ ACCURACIES = {
     "two_learners": (0.8, 1),
     "torchrl_rollout": (0.08, 0.26),
     "precomputed_features": (0.7, 1),
+    "library": (0.8, 1),
+    **{f"own_{part}": (0.7, 1) for part in ("game", "loss", "scorer", "baseline", "player")},
     **{
         f"own_{part}": (0.7, 1)
         for part in ("encoder", "sender", "receiver", "learner", "pairing", "metric", "callback")
     },
 }
+# Quicker tests train the parts of the last three.
+SLOW = ("sb3_scripted", "sb3_invent_a_language", "own_loss", "own_scorer", "own_baseline")
 
 
 SCRIPTS = [
     pytest.param(
         path,
         id=path.stem,
-        marks=[pytest.mark.slow] * (path.stem in ("sb3_scripted", "sb3_invent_a_language")),
+        marks=[pytest.mark.slow] * (path.stem in SLOW),
     )
     for path in sorted((ROOT / "examples").glob("*.py"))
 ]

@@ -21,12 +21,11 @@ from refpop.common.hardware import initialising
 from refpop.populations.contracts import (
     Broken,
     check_learner,
-    check_outcome,
+    check_play,
     check_receiver,
     check_sender,
     expect,
 )
-from refpop.populations.evaluation import Exam
 from refpop.populations.games.base import Game
 from refpop.populations.language import Corpus, as_factors, measure
 from refpop.populations.schedule import Schedule
@@ -184,27 +183,23 @@ def _checked_agent(encoders: Encoders, game: Game, number: int, shape: Shape) ->
 
 def _check_play(encoders: Encoders, game: Game, schedule: Schedule, agents: Sequence[Agent]) -> None:
     """A batch of training and a few test games, for each agent whose play runs the user's code."""
-    config = encoders.config
+    config, alone = encoders.config, Schedule(1, schedule.batch_size, seed=schedule.seed)
+    first = next(a for a in agents if a.speaker), next(a for a in agents if a.receiver)
+    # A partner's own terms are left out, so that a fault is laid at the right door.
+    plain = [replace(agent, sender_losses=(), receiver_losses=()) for agent in first]
     for keys, agent in zip(config.agents, agents, strict=True):
-        parts = [config.game, keys.player, *keys.sender_losses, *keys.receiver_losses]
-        if not any(isinstance(part, OwnPart) for part in parts):
-            continue
-        sides = [(agent, next(a for a in agents if a.receiver))] * bool(agent.speaker)
-        sides += [(next(a for a in agents if a.speaker), agent)] * bool(agent.receiver)
-        with _blaming("playing with", *parts, inputs=f"features, in batches of {schedule.batch_size}"):
-            for pair in sides:
-                alone = Schedule(1, schedule.batch_size, seed=schedule.seed)
-                trainer = make_trainer(
-                    config,
-                    [replace(pair[0], receiver=None), replace(pair[1], speaker=None)],
-                    game,
-                    alone,
-                    encoders.hardware,
-                )
-                check_outcome(trainer.rounds.play([(0, 1)], 0)[0], schedule.batch_size)
-                trainer.step(0)
-                for _, (outcome,) in Exam(game, "val", ODD_GAMES).play(trainer.agents, [(0, 1)]):
-                    check_outcome(outcome, ODD_GAMES)
+        for role in keys.roles:
+            terms = keys.sender_losses if role == "sender" else keys.receiver_losses
+            parts = [config.game, keys.player, *terms]
+            if not any(isinstance(part, OwnPart) for part in parts):
+                continue
+            sender, receiver = (agent, plain[1]) if role == "sender" else (plain[0], agent)
+            pair = [
+                replace(sender, receiver=None, on_rewards=None),
+                replace(receiver, speaker=None, on_rewards=None),
+            ]
+            with _blaming("playing with", *parts, inputs=f"features, in batches of {schedule.batch_size}"):
+                check_play(make_trainer(config, pair, game, alone, encoders.hardware), ODD_GAMES)
 
 
 def _check_metrics(encoders: Encoders, shape: Shape) -> None:

@@ -61,10 +61,16 @@ class OwnPart(Part):
 
     def bound(self) -> "partial[Any]":
         part, where = self.load(), f"{self.kind} '{self.type}'"
+        schema = options_of(part, self.kind)
         try:
-            options = options_of(part, self.kind).model_validate(self.options)
+            options = schema.model_validate(self.options)
         except ValidationError as error:
-            raise InputError(f"{where}: {explain(error)}") from None
+            known = ", ".join(
+                key if field.is_required() else f"{key}={field.default!r}"
+                for key, field in schema.model_fields.items()
+            )
+            fault = explain(error).partition("; choose from")[0]
+            raise InputError(f"{where}: {fault} (its options: {known or 'none'})") from None
         return partial(part, **{key: value for key, value in options if key in self.options})
 
 
@@ -183,25 +189,32 @@ KINDS = {
 }
 
 
+def kind_of(part: Any) -> str:
+    for name, kind in KINDS.items():
+        if kind.base and isinstance(part, type) and issubclass(part, resolve_name(f"refpop.{kind.base}")):
+            return name
+    raise InputError(f"kind: say what {part!r} is, as one of {', '.join(KINDS)}")
+
+
 def options_of(part: Callable[..., Any], kind: str, base: type[Section] = Section) -> Any:
     """The schema of a class's or a function's options. `**options` pass on to the class that it extends."""
     fields: dict[str, Any] = {}
     builders = [vars(each)["__init__"] for each in getattr(part, "__mro__", ()) if "__init__" in vars(each)]
     for number, builder in enumerate(builders or [part]):
-        if number and not getattr(builder, "__module__", "").startswith(("refpop.", part.__module__)):
+        if number and getattr(builder, "__module__", "torch.").startswith("torch."):
             break
-        parameters = list(inspect.signature(builder).parameters.values())
+        try:
+            parameters = list(inspect.signature(builder, eval_str=True).parameters.values())
+        except (NameError, TypeError):  # an annotation that only a type checker can follow
+            parameters = list(inspect.signature(builder).parameters.values())
         positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         for each in positional[bool(builders) + KINDS[kind].arguments :] + [
             p for p in parameters if p.kind is p.KEYWORD_ONLY
         ]:
-            wanted, field = _field(each)
+            ours = getattr(builder, "__module__", "").startswith("refpop.")
+            wanted, field = _field(each, own=not ours)
             # Our own arguments without help are no keys: refpop supplies them.
-            supplied = (
-                not field.description
-                if builder.__module__.startswith("refpop.")
-                else (kind, each.name) in SUPPLIED
-            )
+            supplied = not field.description if ours else (kind, each.name) in SUPPLIED
             if not supplied:
                 fields.setdefault(each.name, (wanted, field))
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
@@ -213,7 +226,11 @@ def options_of(part: Callable[..., Any], kind: str, base: type[Section] = Sectio
     )
 
 
-def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
+def _is_annotated(wanted: Any) -> bool:
+    return get_origin(wanted) is Annotated or any(map(_is_annotated, get_args(wanted)))
+
+
+def _field(parameter: inspect.Parameter, own: bool) -> tuple[Any, Any]:
     """A text among the annotations is the help. Unannotated options are passed on as they were typed."""
     wanted = parameter.annotation
     helps = (
@@ -222,7 +239,8 @@ def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
         else []
     )
     default = ... if parameter.default is parameter.empty else parameter.default
-    unknown = wanted is parameter.empty or isinstance(wanted, str)
+    # A plain hint is often loose, like `rate: int = 0`, so only an `Annotated` one is held to.
+    unknown = wanted is parameter.empty or isinstance(wanted, str) or (own and not _is_annotated(wanted))
     return Any if unknown else wanted, Field(default, description=helps[-1] if helps else None)
 
 

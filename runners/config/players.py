@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,6 @@ IMAGE_SIZE = 48
 
 
 def guest(name: str, partner: Partner, role: str, views: Views, channel: Channel) -> Agent:
-    if channel.continuous:
-        raise InputError(f"'{name}' plays with symbols, and this channel is continuous")
     if partner.role not in (None, role):
         raise InputError(f"'{name}' is a {partner.role}, and a {role} is needed here")
     for key in ("vocab_size", "max_length", "variable_length"):
@@ -30,15 +29,22 @@ def guest(name: str, partner: Partner, role: str, views: Views, channel: Channel
             raise InputError(f"{key}: '{name}' was trained with {known}, and this game has {value}")
     refuse_seen(partner.observations, views.images, "test")
     observe = make_observer(partner.observations, views.images, IMAGE_SIZE)
-    if role == "sender":
-        return scripted_agent(
-            name, channel, speak=lambda items: partner.act(observe(items)), item_of_row=views.image_of_row
-        )
 
-    def point(messages: Indices, candidates: Indices) -> object:
-        return partner.act({"message": messages, "candidates": observe(candidates)})
+    def shown(given: Any) -> Any:
+        return observe(given) if role == "sender" else {"message": given[0], "candidates": observe(given[1])}
 
-    return scripted_agent(name, channel, point=point, item_of_row=views.image_of_row)
+    def learn(given: Any, actions: Indices, rewards: Values) -> None:
+        if partner.learn:
+            partner.learn(shown(given), actions, rewards)
+
+    return scripted_agent(
+        name,
+        channel,
+        speak=(lambda items: partner.act(shown(items))) if role == "sender" else None,
+        point=(lambda *given: partner.act(shown(given))) if role == "receiver" else None,
+        learn=learn if partner.learn else None,
+        item_of_row=views.image_of_row,
+    )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,8 +58,9 @@ class Observations(Features):
         player = self.part.load()
         if isinstance(player, type) or not (isinstance(player, Partner) or callable(player)):
             raise InputError(
-                f"player: '{self.part.type}' should be a function or a Partner. One that was passed from "
-                "Python is known only to that process; name it as module:name to keep it"
+                f"player: '{self.part.type}' should be a function or a Partner, such as "
+                "policy_partner(model). One that was passed from Python is known only to that process; "
+                "name it as module:name to keep it"
             )
         return player if isinstance(player, Partner) else as_partner(self.part.bound())
 

@@ -120,7 +120,7 @@ def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], ima
             rows.append(
                 draw_target(
                     images.pictures[int(outcome.target[game])],
-                    f"{caption}\nreward {outcome.reward[game]:.2g}",
+                    f"{caption}\nreward {float(outcome.reward[game]):.2g}",
                 )
             )
     return np.concatenate(rows)

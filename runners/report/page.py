@@ -15,6 +15,7 @@ from PIL import Image
 from refpop.common.spacing import evenly_spaced
 from refpop.datasets.imageset import ImageSet
 from refpop.metrics import language_similarity
+from refpop.populations.games.discrimination import Discrimination
 from refpop.populations.language import Corpus
 from refpop.runners.evaluate import cross_play_figure, evaluate, similarity_figure
 from refpop.runners.report.corpora import Recorder, mean_scores
@@ -82,7 +83,11 @@ def report(run: Run, out: Path | None = None) -> Path:
         name=run.folder.path.name,
         results=run.results,
         evaluation=evaluation,
-        controls={name: CONTROLS.get(name, "") for name in evaluation["controls"]},
+        controls={
+            name: CONTROLS.get(name, "The game's own control.")
+            for name, value in evaluation["controls"].items()
+            if value is not None
+        },
         cross_play=_embedded(cross_play_figure(evaluation)),
         similarity=_embedded(similarity_figure(evaluation)),
         curves=_curves(run),
@@ -93,7 +98,7 @@ def report(run: Run, out: Path | None = None) -> Path:
         concepts={
             agent.name: _concepts(found, album) for agent, found in evenly_spaced(seeing, MOST_ENCODERS)
         },
-        games=_games(list(corpora.items()), recorder, album),
+        games=_games(list(corpora.items()), recorder, album) if isinstance(run.game, Discrimination) else [],
         config=run.folder.config.read_text(encoding="utf-8"),
         album=album,
         thumbnail=THUMBNAIL,

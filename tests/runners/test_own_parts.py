@@ -52,6 +52,11 @@ class Soft(Learner):
         return logits.softmax(-1)
 
 
+class Measured(Stubborn):
+    def forward(self, features, choose):
+        raise ValueError(f"given {list(features.shape)}")
+
+
 def narcissist(step, senders, receivers, seed):
     return [(0, 0)]
 
@@ -69,6 +74,7 @@ def careless(corpus):
         ),
         ({"agents.a.encoder": {"type": Flat, "epoch": 1}}, "unknown key 'epoch'; did you mean 'epochs'"),
         ({"agents.a.sender": Stubborn}, "should be what choose returned"),
+        ({"agents.a.sender": Measured, "agents.a.components": 9}, r"given \[48, 9\].*made-up inputs"),
         ({"agents.a.sender": Deaf}, "must be a subclass of refpop.agents.senders.Sender"),
         ({"agents.a.sender": "os:system"}, "must be a subclass"),
         ({"agents.a.sender": "nowhere:Thing"}, "No module named 'nowhere'"),
