@@ -18,9 +18,11 @@ from timing import Figures, in_processes, main, needs_photographs
 
 from refpop.common.hardware import Hardware
 from refpop.populations.evaluation import all_pairs
-from refpop.runners.config.arena import Arena
+from refpop.runners.config.assembly import make_agents, make_exam, make_game, make_trainer
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.looking import make_images
 from refpop.runners.config.reading import load_config
+from refpop.runners.config.scheduling import make_schedule
 from refpop.runners.config.schema import Config
 
 SEEDS = range(3)
@@ -76,12 +78,13 @@ def last_accuracy(data: Path, seed: int, steps: int) -> float:
     entries = [{"name": name, "encoder": kind, "learner": "reinforce"} for name, kind in kinds.items()]
     keys = [f"agents={json.dumps(entries)}", f"train.steps={steps}"]
     config = load_config(Config, "configs/cub10.yaml", keys, {"seed": seed, "data.path": str(data)})
-    arena = Arena.of(config, make_images(config), Hardware.choose())
-    agents = arena.agents()
-    trainer = arena.trainer(agents)
+    encoders = Encoders.of(config, make_images(config), Hardware.choose())
+    game = make_game(encoders)
+    agents = make_agents(encoders, game)
+    trainer = make_trainer(config, agents, game, make_schedule(config, steps), encoders.hardware)
     for step in range(steps):
         trainer.step(step)
-    return float(np.mean(list(arena.exam("test").score(agents, all_pairs(agents)).accuracy.values())))
+    return float(np.mean(list(make_exam(config, game, "test").accuracy(agents, all_pairs(agents)).values())))
 
 
 def reinforce_for_longer(data: Path) -> Figures:
@@ -108,7 +111,7 @@ def large_set() -> Figures:
             (root / f"{split}.csv").write_text(
                 "filename,label\n" + "".join(f"{n},{split}{c}\n" for n, c in rows)
             )
-        keys = ["vision.image_size=64", "train.steps=100", "game.distractors=1023"]
+        keys = ["vision.image_size=64", "train.steps=100", "evaluation.distractors=1023"]
         keys += ["agents=[{}, {encoder: protopnet}, {encoder: concept_whitening}]"]
         keys += [f"agents.{place}.encoder.epochs=0.2" for place in range(3)]
         return run(

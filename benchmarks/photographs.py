@@ -19,16 +19,18 @@ from with_egg import PAPER, EggPair
 from refpop.agents.encoders.backbones import build_backbone
 from refpop.agents.encoders.frozen import FrozenNetwork
 from refpop.agents.encoders.scaling import Scaling
+from refpop.agents.perception import Table
 from refpop.common.hardware import Hardware
 from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.layouts import list_images
 from refpop.datasets.loading import load_images
 from refpop.datasets.views import Views
-from refpop.runners.config.arena import Arena
-from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.assembly import make_agent, make_exam, make_game, make_trainer
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.looking import make_images
 from refpop.runners.config.reading import validate
+from refpop.runners.config.scheduling import make_schedule
 from refpop.runners.config.schema import Config
 
 GOAL, SEEDS, MAX_STEPS = 0.75, range(3), 3000
@@ -50,24 +52,26 @@ def seconds_to_goal(
     return {"seconds": seconds, "steps": done, "accuracy": reached}
 
 
-def ours_to_goal(arena: Arena, features: list[Tensor]) -> Figures:
+def ours_to_goal(encoders: Encoders, features: list[Tensor]) -> Figures:
     """From raw features, so fitting the scaling and building the agents are on the clock."""
-    config, began, agents = arena.config, now(), []
-    for (name, keys), raw in zip(config.population, features, strict=True):
+    config, began, agents = encoders.config, now(), []
+    for number, ((_, keys), raw) in enumerate(zip(config.population, features, strict=True)):
         scaling = Scaling(raw.shape[1], keys.components)
-        scaling.fit(raw[arena.views.training_rows])
-        agents.append(make_agent(config, name, keys, scaling(raw).to(arena.hardware.device)))
-    trainer = arena.trainer(agents)
-    setting_up, exam = now() - began, arena.exam("val")
-    run = seconds_to_goal(trainer.step, lambda: exam.score(agents, [(0, 1)]).accuracy[0, 1], 5)
+        scaling.fit(raw[encoders.views.training_rows])
+        agents.append(make_agent(config, number, Table(scaling(raw).features)))
+    game, schedule = make_game(encoders), make_schedule(config, config.train.steps)
+    trainer = make_trainer(config, agents, game, schedule, encoders.hardware)
+    setting_up, exam = now() - began, make_exam(config, game, "val")
+    run = seconds_to_goal(trainer.step, lambda: exam.accuracy(agents, [(0, 1)])[0, 1], 5)
     return run | {"seconds": run["seconds"] + setting_up}
 
 
-def egg_to_goal(egg: ModuleType, arena: Arena, features: list[Tensor]) -> Figures:
-    device, deal = arena.hardware.device, arena.exam("val").deal
-    torch.manual_seed(arena.config.seed)
+def egg_to_goal(egg: ModuleType, encoders: Encoders, features: list[Tensor]) -> Figures:
+    device = encoders.hardware.device
+    (deal,) = make_exam(encoders.config, make_game(encoders), "val").deals
+    torch.manual_seed(encoders.config.seed)
     pair = EggPair(egg, PAPER, "gumbel", (features[0].to(device), features[1].to(device)))
-    rows = torch.from_numpy(arena.views.training_rows).to(device)
+    rows = torch.from_numpy(encoders.views.training_rows).to(device)
     return seconds_to_goal(
         lambda _: pair.step(rows), partial(pair.accuracy, deal.candidates, deal.target), 20
     )
@@ -79,11 +83,11 @@ def time_to_accuracy(egg: ModuleType | None, data: Path | None) -> Figures:
         agents = [{"name": "conv", "roles": "sender"}, {"name": "conv-rl", "roles": "receiver"}]
         keys = {"data": {"path": data and str(data), "max_classes": 10}, "vision": {"backbone": "resnet50"}}
         config, hardware = validate(Config, {**keys, "seed": seed, "agents": agents}), Hardware.choose()
-        arena = Arena.of(config, make_images(config), hardware)
-        features = [torch.from_numpy(each.raw(np.arange(len(arena.views)))) for each in arena.perceptions]
-        runs["ours"].append(ours_to_goal(arena, features))
+        encoders = Encoders.of(config, make_images(config), hardware)
+        features = [torch.from_numpy(encoders[n].raw(np.arange(len(encoders.views)))) for n in (0, 1)]
+        runs["ours"].append(ours_to_goal(encoders, features))
         if egg:
-            runs["peer"].append(egg_to_goal(egg, arena, features))
+            runs["peer"].append(egg_to_goal(egg, encoders, features))
     return compare(*([run["seconds"] for run in side] for side in runs.values())) | {
         "runs": runs,
         "images": str(data or "scenes"),

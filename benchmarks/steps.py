@@ -14,13 +14,14 @@ import torch
 from timing import Figures, compare, interleave
 from with_egg import EMBEDDING, PAPER, SMALL, EggPair, Size
 
+from refpop.agents.perception import Table
 from refpop.common.hardware import Hardware
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.views import Views
-from refpop.populations.loop import train
-from refpop.runners.config.arena import Arena
-from refpop.runners.config.assembly import make_agent
+from refpop.runners.config.assembly import make_agent, make_exam, make_game, make_trainer
+from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.reading import dump_config, validate
+from refpop.runners.config.scheduling import make_schedule
 from refpop.runners.config.schema import Config
 from refpop.runners.report.board import Board
 from refpop.runners.report.curves import points
@@ -53,11 +54,10 @@ def our_step(
     images = ImageSet(
         [None] * IMAGES, everything % 10, [], dict.fromkeys(("train", "val"), everything), everything
     )
-    arena = Arena(config, Views(images, 1), hardware)
-    agents = [
-        make_agent(config, name, keys, random_table(size, hardware)) for name, keys in config.population
-    ]
-    events = train(arena.trainer(agents), arena.exam("val"), 0, config.train.log_every, NEVER)
+    game = make_game(Encoders(config, Views(images, 1), hardware))
+    agents = [make_agent(config, n, Table(random_table(size, hardware))) for n in config.numbers.values()]
+    trainer = make_trainer(config, agents, game, make_schedule(config, NEVER), hardware)
+    events = trainer.run(make_exam(config, game, "val"), config.train.log_every, NEVER)
     with tempfile.TemporaryDirectory() as path:
         folder = RunFolder(Path(path))
         folder.config.write_text(dump_config(config))
@@ -66,7 +66,7 @@ def our_step(
             def step() -> None:
                 event = next(events)
                 if event.readings:
-                    board.log(event.steps_done, points(event, agents, 0), event.validation)
+                    board.log(event.steps_done, points(event, agents, trainer.schedule), event.validation)
 
             yield step
 

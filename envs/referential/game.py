@@ -13,7 +13,7 @@ from refpop.datasets.imageset import Indices
 from refpop.envs.actions import checked
 from refpop.envs.channel import Channel
 from refpop.envs.images import Data, choose_images, refuse_seen
-from refpop.envs.observations import Observed, Observer, by_role, make_observer
+from refpop.envs.observations import Observed, by_role, make_observer
 from refpop.envs.partners import Partner
 from refpop.envs.rendering import render_game
 from refpop.envs.rules import Dealer, Sampling
@@ -85,12 +85,6 @@ class ReferentialGame:
         if partner.observations is not None:
             refuse_seen(partner.observations, self.images, self.split)
             self.observers[role] = make_observer(partner.observations, self.images, self.image_size)
-
-    seat = admit
-
-    @property
-    def sights(self) -> dict[str, Observer]:
-        return self.observers
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(int(seed) % 2**64)
