@@ -84,17 +84,26 @@ class Toy:
         return make_exam(self.config, self.game, split)
 
 
-def toy_population(agents, hardware=CPU, images=360, **keys):
-    """A `Toy` and agents that see 12 distinct clusters, each through its own random projection."""
+def toy_population(agents, hardware=CPU, images=360, classes=12, spread=0.1, **keys):
+    """A `Toy` and agents that see clusters of items, each through its own random projection."""
     rng = np.random.default_rng(0)
-    labels = np.arange(images) % 12
-    meanings = rng.normal(size=(12, 8))[labels] + 0.1 * rng.normal(size=(images, 8))
+    labels = np.arange(images) % classes
+    meanings = rng.normal(size=(classes, 8))[labels] + spread * rng.normal(size=(images, 8))
     parts = np.split(np.arange(images), [images * 4 // 6, images * 5 // 6])
     splits = dict(zip(("train", "val", "test"), parts, strict=True))
     config = validate(Config, {"agents": agents, **keys})
     tables = (torch.tensor(meanings @ rng.normal(size=(8, 16)) / 3).float() for _ in config.population)
     population = [make_agent(config, n, Table(table)).to(hardware.device) for n, table in enumerate(tables)]
     return Toy(config, ImageSet([None] * images, labels, [], splits, splits["test"]), hardware), population
+
+
+# Few classes, whose members differ as much as they do. Naming the class wins 0.57, so agents must say more.
+VARIED = {"images": 1440, "classes": 4, "spread": 1.0}
+
+
+def class_naming(toy):
+    """What naming the class wins in the test."""
+    return toy.game.controls(toy.exam("test").deals)["class_naming"]
 
 
 def weights_of(module):

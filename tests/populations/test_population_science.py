@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import quick_keys, toy_population, weights_of
+from helpers import VARIED, class_naming, quick_keys, toy_population, weights_of
 
 import refpop.envs  # noqa: F401
 from refpop.common.errors import InputError
@@ -34,11 +34,11 @@ def both_ways(*edges):
 
 
 def trained(agents, steps=100, **keys):
-    toy, agents = toy_population(agents, **KEYS | {"train": KEYS["train"] | {"steps": steps}} | keys)
+    toy, agents = toy_population(agents, **KEYS | VARIED | {"train": KEYS["train"] | {"steps": steps}} | keys)
     trainer = toy.trainer(agents)
     for step in range(steps):
         trainer.step(step)
-    return agents, toy.exam("test").accuracy(agents, all_pairs(agents))
+    return class_naming(toy), toy.exam("test").accuracy(agents, all_pairs(agents))
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_a_small_world_is_a_rewired_ring_that_depends_on_the_seed():
 
 
 def test_communities_without_a_bridge_do_not_understand_each_other():
-    _, accuracy = trained([{"count": 4, **SMALL}], pairing={"type": "communities", "bridges": 0})
-    assert fmean(v for (s, r), v in accuracy.items() if s // 2 == r // 2) > 0.7
+    naming, accuracy = trained([{"count": 4, **SMALL}], pairing={"type": "communities", "bridges": 0})
+    assert fmean(v for (s, r), v in accuracy.items() if s // 2 == r // 2) > max(0.7, naming + 0.1)
     assert fmean(v for (s, r), v in accuracy.items() if s // 2 != r // 2) < 0.3
 
 
@@ -165,8 +165,8 @@ def test_a_continuous_run_has_no_language_to_measure(features, tmp_path):
 def test_transformers_learn_alone_stacked_and_with_other_kinds(learner):
     part = {"type": "transformer", "hidden": 24, "heads": 2}
     agents = [{"name": "t", "count": 2, "sender": part, "receiver": part, "learner": learner}, SMALL]
-    assert min(trained(agents)[1].values()) > 0.55
-    assert min(trained([{**agents[0], "count": 1}, SMALL], steps=60)[1].values()) > 0.55
+    for naming, accuracy in (trained(agents), trained([{**agents[0], "count": 1}, SMALL], steps=60)):
+        assert min(accuracy.values()) > naming + 0.05
 
 
 @pytest.mark.parametrize("different", [False, True])

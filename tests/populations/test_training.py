@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 import torch
-from helpers import toy_population, weights_of
+from helpers import VARIED, class_naming, toy_population, weights_of
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -33,6 +33,12 @@ def trained(toy, agents):
     return fmean(toy.exam("test").accuracy(agents, all_pairs(agents)).values())
 
 
+def lead(agents, *hardware, **keys):
+    """How much more they learn to win than naming the class does."""
+    toy, agents = toy_population(agents, *hardware, **VARIED | {"game": GAME, "train": TRAIN} | keys)
+    return trained(toy, agents) - class_naming(toy)
+
+
 CELLS = ["lstm", "gru"]
 
 
@@ -42,20 +48,17 @@ CELLS = ["lstm", "gru"]
 )
 def test_every_combination_learns(sender, receiver, learner, variable):
     game = GAME | {"variable_length": variable}
-    # Naming the cluster perfectly wins 0.83.
-    assert trained(*toy_population(pair(sender, receiver, learner), game=game, train=TRAIN)) > 0.65
+    assert lead(pair(sender, receiver, learner), game=game) > 0.1
 
 
-@pytest.mark.parametrize(
-    ("game", "train", "floor"),
-    [
-        ({"max_length": 1}, {}, 0.5),
-        ({"sampling": "other_classes"}, {}, 0.8),
-        ({"distractors": 5}, {}, 0.65),
-    ],
-)
-def test_other_games_are_learned(game, train, floor):
-    assert trained(*toy_population(pair(), game=GAME | game, train=TRAIN | train)) > floor
+@pytest.mark.parametrize("game", [{"max_length": 1}, {"distractors": 5}, {"sampling": "same_class"}])
+def test_other_games_are_learned(game):
+    assert lead(pair(), game=GAME | game) > 0.1
+
+
+def test_a_game_among_other_classes_is_learned():
+    # Here naming the class wins every game, so it is what there is to learn.
+    assert trained(*toy_population(pair(), game=GAME | {"sampling": "other_classes"}, train=TRAIN)) > 0.9
 
 
 DEVICES = [
@@ -72,7 +75,7 @@ def test_a_mixed_population_learns_on(hardware):
         {"name": "a", "count": 2, "sender": SMALL, "receiver": SMALL},
         {"name": "b", "learner": "reinforce", "sender": {"type": "gru", **SMALL}, "roles": "sender"},
     ]
-    assert trained(*toy_population(agents, hardware, game=GAME, train=TRAIN)) > 0.55
+    assert lead(agents, hardware) > 0.1
 
 
 @pytest.mark.parametrize("learner", ["gumbel", "reinforce"])
@@ -80,8 +83,8 @@ def test_a_length_cost_shortens_messages(learner):
     lengths = []
     for cost in (0, 0.3):
         game = GAME | {"max_length": 6, "length_cost": cost}
-        toy, agents = toy_population(pair(learner=learner), game=game, train=TRAIN)
-        assert trained(toy, agents) > 0.5
+        toy, agents = toy_population(pair(learner=learner), game=game, train=TRAIN, **VARIED)
+        assert trained(toy, agents) > class_naming(toy)
         lengths.append(agents[0].channel.lengths(agents[0].describe(range(360))).float().mean())
     assert lengths[1] < lengths[0] - 1
 
@@ -135,10 +138,10 @@ class BagOfSymbols(Receiver):
 
 
 def test_modules_that_know_nothing_of_stacks_still_learn():
-    toy, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN)
+    toy, agents = toy_population([{"count": 2}], game=GAME, train=TRAIN, **VARIED)
     for agent in agents:
         agent.receiver = BagOfSymbols()
-    assert trained(toy, agents) > 0.65
+    assert trained(toy, agents) > class_naming(toy) + 0.1
 
 
 def test_evaluation_repeats_and_constant_scores_win_at_chance():
@@ -160,8 +163,10 @@ def test_sparse_and_dense_scoring_agree(monkeypatch):
 
 
 def test_a_game_of_1024_candidates_is_learned():
-    toy, agents = toy_population(pair(), images=7200, game=GAME | {"distractors": 1023}, train=TRAIN)
-    assert trained(toy, agents) > 5 / 1024
+    toy, agents = toy_population(
+        pair(), game=GAME | {"distractors": 1023}, train=TRAIN, **VARIED | {"images": 7200}
+    )
+    assert trained(toy, agents) > max(0.03, 5 * class_naming(toy))
 
 
 class NoteWaits(TorchDispatchMode):
