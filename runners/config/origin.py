@@ -15,6 +15,8 @@ class Origin:
     given: frozenset[KeyPath] = field(default=frozenset(), compare=False)
     # What each `--set`, or each key of a study's condition, changed; by its key as typed.
     changes: Mapping[str, frozenset[KeyPath]] = field(default_factory=dict, compare=False)
+    # What the file had where something was changed or taken away.
+    replaced: Mapping[KeyPath, Any] = field(default_factory=dict, compare=False)
 
 
 class ChangedTree(dict[str, Any]):
@@ -22,13 +24,19 @@ class ChangedTree(dict[str, Any]):
 
     def __init__(self, before: dict[str, Any], after: dict[str, Any], key: str) -> None:
         super().__init__(after)
-        old = dict(leaves(before))
-        changed = frozenset(path for path, value in leaves(after) if str(old.get(path)) != str(value))
-        self.changes: dict[str, frozenset[KeyPath]] = getattr(before, "changes", {}) | {key: changed}
+        old, new, earlier = dict(leaves(before)), dict(leaves(after)), origin_of(before)
+        differing = {p for p in old | new if p not in old or p not in new or str(old[p]) != str(new[p])}
+        changed = earlier.changes.get(key, frozenset()) | (differing & new.keys())
+        self.changes: dict[str, frozenset[KeyPath]] = {**earlier.changes, key: changed}
+        self.replaced: dict[KeyPath, Any] = {
+            **{path: old.get(path) for path in differing},
+            **earlier.replaced,
+        }
 
 
 def origin_of(tree: dict[str, Any]) -> Origin:
-    return Origin(frozenset(path for path, _ in leaves(tree)), getattr(tree, "changes", {}))
+    given = frozenset(path for path, _ in leaves(tree))
+    return Origin(given, tree.changes, tree.replaced) if isinstance(tree, ChangedTree) else Origin(given)
 
 
 def leaves(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -16,7 +16,8 @@ from refpop.runners.store.migrations import migrated_config
 
 C = TypeVar("C", bound=Section)
 # Changing one of these sets aside what the file says of the other.
-ALTERNATIVES = {"train.steps": "epochs", "train.epochs": "steps", "train.lr": "learning_rate"}
+ALTERNATIVES = {"train.steps": "epochs", "train.epochs": "steps"}
+SYNONYMS = {"lr": "learning_rate", "learning_rate": "lr"}
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2_000_000, 20, 200_000
 
 
@@ -162,7 +163,8 @@ def _with_value(tree: Any, keys: list[str], value: Any, whole: str) -> Any:
         ]
     if not isinstance(tree, dict):
         tree = {} if tree is None else {"type": tree}
-    return {**tree, key.lower(): _with_value(tree.get(key.lower()), rest, value, whole)}
+    others = {name: entry for name, entry in tree.items() if name != SYNONYMS.get(key.lower())}
+    return {**others, key.lower(): _with_value(tree.get(key.lower()), rest, value, whole)}
 
 
 def dump_config(config: Section) -> str:

@@ -1,19 +1,24 @@
 """A setting does what it says, or the user is told that it cannot."""
 
 import json
+from functools import cache
 
 import pytest
 import yaml
-from helpers import quick_keys, results_of, run_command, write_features
+from helpers import ROOT, quick_keys, results_of, run_command, write_features
 
 from refpop.common.errors import InputError
+from refpop.datasets.loading import load_images
 from refpop.runners.api import check, train
+from refpop.runners.config.effects import idle_keys, idle_notices
 from refpop.runners.config.reading import load_config
+from refpop.runners.config.scheduling import steps_of
 from refpop.runners.config.schema import Config
 from refpop.runners.study.schema import load_study
 from refpop.runners.study.tables import tables
 
 ONE_WAY = [{"name": "s", "roles": "sender"}, {"name": "r", "roles": "receiver"}]
+images_at = cache(load_images)
 
 
 def write(folder, keys):
@@ -35,11 +40,43 @@ def write(folder, keys):
         ({"pairing": "random"}, "only meet each other"),
         ({"train.lr": 0.1, "agents.*.learning_rate": 0.2}, "has its own"),
         ({"train.steps": 5, "train.epochs": 2}, "train.epochs is set"),
+        ({"Train.LR": 0.1, "TRAIN": {"steps": 9}}, "a later key replaces it"),
+        ({"AGENTS.S.Encoder": "ProtoPNet"}, "precomputed features"),
+        ({"agents": [entry | {"encoder": "protopnet"} for entry in ONE_WAY]}, "precomputed features"),
+        ({"agents.*.components": 17}, "only 16 features"),
+        ({"data.max_classes": 13}, "only 12 classes"),
+        ({"generations.every": 9, "generations.at_once": 3}, "only 2 can start again"),
+        ({"agents.*.count": 2, "pairing": {"type": "ring", "neighbours": 3}}, "only 2 on each side"),
+        (
+            {"agents.*.count": 2, "pairing": {"type": "small_world", "neighbours": 2, "rewiring": 1}},
+            "already",
+        ),
+        ({"agents.*.count": 2, "pairing": {"type": "fixed", "held_out": [["s-1", "r-2"]]}}, "never joins"),
     ],
 )
 def test_a_change_that_can_have_no_effect_is_refused(features, changes, why):
     with pytest.raises(InputError, match=f"can have no effect, because .*{why}"):
         check(quick_keys(agents=ONE_WAY), changes, data=features)
+
+
+def test_a_ceiling_on_classes_may_be_lifted_and_a_rate_given_by_either_name(features):
+    check(quick_keys(data={"max_classes": 4}), {"data.max_classes": 13}, data=features)
+    check(quick_keys(train={"lr": 0.1}), {"train.learning_rate": 0.2}, data=features)
+
+
+SHIPPED = sorted(set(ROOT.glob("configs/**/*.yaml")) - {ROOT / "configs/listeners.yaml"})
+
+
+@pytest.mark.parametrize("file", SHIPPED, ids=lambda file: file.stem)
+def test_every_key_of_a_shipped_file_has_an_effect(file, photos):
+    for data in (None, photos):
+        values, images = {"data.path": data and str(data)}, images_at(data)
+        if file.parent.name == "studies":
+            configs = [condition.config(0) for condition in load_study(file, values=values)[1]]
+        else:
+            configs = [load_config(Config, file, values=values)]
+        lines = [set(idle_notices(each, idle_keys(each, images, steps_of(each, 1400)))) for each in configs]
+        assert not set.intersection(*lines)
 
 
 def test_such_a_key_in_a_file_is_named_and_one_that_matters_to_some_agent_is_not(features, tmp_path, capsys):
