@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from refpop.agents.encoders.lessons import BATCH_SIZE, pack, unpack
 from refpop.agents.encoders.trained import TrainedEncoder
 from refpop.agents.encoders.trunks import Trunk
 from refpop.agents.perception import Table
@@ -21,11 +22,13 @@ from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.parts import OwnPart
 
 FLOAT, HALF = 4, 2
-BASE_MEMORY = 900e6  # Python, torch, and one encoder in training
+BASE_MEMORY = 900e6  # Python, torch and the pictures
 # A weight, its gradient and Adam's two moments; and the copies of three of them made to save a checkpoint.
 COPIES_IN_MEMORY, COPIES_ON_DISK = 10, 7
 # Floats that the backward pass keeps, for each symbol of the vocabulary and for each unit of a state.
-PER_SYMBOL, PER_UNIT = 8, 12
+PER_SYMBOL, PER_UNIT = 13, 12
+# An encoder's peak in training, as a multiple of the activations that its backward pass keeps.
+PER_ACTIVATION = 1.3
 # Bytes to draw whether one listener understands one attribute, and for the attribute game's pictures.
 PER_UNDERSTANDING, LISTENERS_FOLDER = 18, 12e6
 
@@ -78,6 +81,7 @@ def estimate_needs(encoders: Encoders, shapes: Sequence[Shape]) -> Needs:
         widest = max(widest, sum(getattr(part, "hidden", 0) for part in (keys.sender, keys.receiver)))
         if isinstance(perception, TrainedEncoder):
             trunks[perception.trunk] = shape
+    memory += sum(array.nbytes for array in encoders.images.arrays.values()) + _backbones_in_memory(trunks)
     cache += _trunks_in_cache(trunks)
     folder += FLOAT * sum(shape.backbone for shape in trunks.values())
     chunk = PAIRS_PER_GROUP.get(encoders.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE)
@@ -99,7 +103,9 @@ def estimate_needs(encoders: Encoders, shapes: Sequence[Shape]) -> Needs:
         * 8
         * 4
     )
-    return Needs(BASE_MEMORY + memory + FLOAT * pairs * batch * step + exams, cache, folder)
+    # Encoders are trained one at a time, and before any game.
+    work = max([FLOAT * pairs * batch * step + exams, *map(_training, trunks)])
+    return Needs(BASE_MEMORY + memory + work, cache, folder)
 
 
 def estimate_listeners(config: ListenersConfig, hard: Flags, shapes: Mapping[Trunk, Shape]) -> Needs:
@@ -109,11 +115,40 @@ def estimate_listeners(config: ListenersConfig, hard: Flags, shapes: Mapping[Tru
     kept = scoring.cluster_episodes * config.speaker.hidden + scoring.episodes * len(scoring.practice_games)
     memory = (
         BASE_MEMORY
+        + _backbones_in_memory(shapes)
+        + max(map(_training, shapes))
         + 4 * (scores + FLOAT * kept)
         + PER_UNDERSTANDING * hard.size * config.listeners.per_cluster
     )
     cache = _trunks_in_cache(shapes) + scores + FLOAT * sum(shape.weights for shape in shapes.values())
     return Needs(memory, cache, 2 * scores + LISTENERS_FOLDER)
+
+
+def _backbones_in_memory(shapes: Mapping[Trunk, Shape]) -> int:
+    """Each backbone, and the copy of it that is run frozen."""
+    return 2 * FLOAT * sum(shape.backbone for shape in shapes.values())
+
+
+@torch.enable_grad()
+def _training(trunk: Trunk) -> float:
+    """Bytes to train on this trunk, from what autograd keeps of one image."""
+    backbone, vision = trunk.rehearse(), trunk.vision
+    # A backbone without weights is first trained whole.
+    frozen, body = (replace(vision, train="whole") if vision.weights == "none" else vision).divide(backbone)
+    with torch.no_grad():
+        inputs = frozen.eval()(torch.zeros(1, backbone.image_size, backbone.image_size, 3, dtype=torch.uint8))
+    kept = {}
+
+    def keep(values: torch.Tensor) -> None:
+        # The storage is held, so that its address is not used again.
+        kept[values.untyped_storage().data_ptr()] = values.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+        body.network.eval()(inputs if inputs.dtype == torch.uint8 else unpack(pack(inputs)))
+    weights = {weight.untyped_storage().data_ptr(): weight.nbytes for weight in body.network.parameters()}
+    activations = sum(storage.nbytes() for address, storage in kept.items() if address not in weights)
+    share = HALF / FLOAT if trunk.hardware.bf16 else 1
+    return PER_ACTIVATION * BATCH_SIZE * share * activations + 4 * sum(weights.values())
 
 
 def _trunks_in_cache(shapes: Mapping[Trunk, Shape]) -> int:
