@@ -57,9 +57,9 @@ def idle_changes(config: Setting, idle: Idle) -> dict[str, str]:
         if paths and not paths & origin.given:
             faults[typed] = f"{typed}: this can have no effect, because a later key replaces it; leave it out"
         # Whole agents are written like a file, and like a file may give keys that only other data need.
-        if typed.lower().startswith("agents") and typed.count(".") < 2:
-            if not all(why_idle(path, idle) for path in origin.replaced if path[0] == "agents"):
-                continue
+        whole = typed.lower().startswith("agents") and typed.count(".") < 2
+        if whole and not all(why_idle(path, idle) for path in origin.replaced if path[0] == "agents"):
+            continue
         for name, reasons in _by_name(paths, idle).items():
             if all(reasons):
                 key = typed if name.count(".") <= typed.count(".") + 1 else name
