@@ -11,13 +11,12 @@ from refpop.common.disk import FULL
 from refpop.common.errors import InputError, naming_flags
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.newcomer_schema import NewcomerKeys
-from refpop.runners.config.own_parts import remember
 from refpop.runners.config.reading import validate, with_overrides
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import absolute
 from refpop.runners.report.text import printable
-from refpop.runners.shell import check_continues, load_any, on_terminal, opened, prepare, watched
-from refpop.runners.store.folder import RUNS, RunFolder
+from refpop.runners.shell import load_any, on_terminal, opened, prepare, study_folder, watched
+from refpop.runners.store.folder import RunFolder
 from refpop.runners.study.schema import load_study
 
 app = typer.Typer(
@@ -118,20 +117,15 @@ def study(
     overrides: Overrides = None,
 ) -> None:
     """Run conditions over seeds, and write tables and curves."""
-    if workers and cluster:
-        raise InputError("--workers and --cluster exclude each other; a cluster has its own workers")
-    keys, conditions = load_study(file, overrides or (), {"device": device, "data.path": data})
-    if resume:
-        check_continues(conditions, out or RUNS / file.stem, named=bool(out))
-    out = out or RUNS / file.stem
-    for condition in conditions:  # a cluster's workers may have another home
-        remember(condition.config(keys.seeds[0]))
+    values = {key: value for key, value in (("device", device), ("data.path", data)) if value}
+    keys, conditions = load_study(file, overrides or (), values)
+    out = study_folder(conditions, out, file.stem, resume)
 
     from refpop.runners.report.summaries import summarise_study
     from refpop.runners.study.running import run_study
 
     with on_terminal("To continue, repeat the command") as terminal:
-        outcome = run_study(keys, conditions, out, workers, cluster, terminal)
+        outcome = run_study(keys, conditions, out, workers, cluster, terminal, resume)
         summarise_study(outcome.tables, terminal)
         terminal.say(f"Tables and curves: {out}")
     if outcome.failures:
@@ -254,7 +248,7 @@ def check(
     trust: Trust = False,
 ) -> None:
     """Try a config or a study, its images and your own parts, and say what it would need."""
-    values, folder = {"data.path": data}, RunFolder.fresh(config.stem)
+    values, folder = {"data.path": data} if data else {}, RunFolder.fresh(config.stem)
     keys = load_any(config, overrides or (), values, trust)
 
     from refpop.runners.listeners import rehearse_listeners

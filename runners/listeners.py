@@ -134,7 +134,7 @@ def _train(
     def save() -> None:
         for policy, speaker in trainer.speakers.items():
             file, done = folder.checkpoint(policy), trainer.updates_done(policy)
-            if done > saved[policy]:
+            if done > saved[policy] or not file.exists():
                 save_checkpoint(file, speaker.network, trainer.curves[policy], trainer.optimisers[policy])
                 saved[policy] = done
 

@@ -12,13 +12,13 @@ import typer
 from refpop.common.disk import writing
 from refpop.common.errors import InputError
 from refpop.runners.config.listeners_schema import ListenersConfig, kind_of
-from refpop.runners.config.reading import load_config, read_tree
+from refpop.runners.config.reading import differences, load_config, read_tree
 from refpop.runners.config.schema import Config, Setting
 from refpop.runners.interrupts import Terminated, interruptible
 from refpop.runners.report.screen import forgiving
-from refpop.runners.store.folder import RunFolder, read_json
+from refpop.runners.store.folder import FREE_TO_CHANGE, RUNS, RunFolder, read_json
 from refpop.runners.store.trust import check_trust, check_trust_of_file
-from refpop.runners.study.schema import Condition, Study, load_study
+from refpop.runners.study.schema import MANIFEST, Condition, Study, load_study
 
 if TYPE_CHECKING:
     from refpop.runners.report.terminal import Terminal
@@ -69,19 +69,28 @@ def load_any(file: Path, overrides: Sequence[str], values: dict[str, Any], trust
     return config
 
 
-def check_continues(conditions: Sequence[Condition], out: Path, named: bool) -> None:
-    """`study --resume` goes on with the runs that were begun, and never starts changed ones beside them."""
-    manifest, by_name = out.expanduser() / "study.json", {each.name: each for each in conditions}
-    if not manifest.exists() and not named:
-        raise InputError(f"--resume: found no study in '{out}'; name its folder with --out")
-    for run in read_json(manifest)["runs"] if manifest.exists() else ():
-        folder = RunFolder(manifest.parent / run["folder"])
+def study_folder(conditions: Sequence[Condition], out: Path | None, stem: str, resume: bool) -> Path:
+    """A study that is resumed goes on with the runs that were begun, so their settings must be the same."""
+    path, by_name = (out or RUNS / stem).expanduser(), {each.name: each for each in conditions}
+    begun = (path / MANIFEST).exists()
+    if resume and not begun and not out:
+        raise InputError(f"--resume: found no study in '{path}'; name its folder with --out")
+    for run in read_json(path / MANIFEST)["runs"] if resume and begun else ():
+        folder = RunFolder(path / run["folder"])
         if run["condition"] not in by_name:
             raise InputError(
                 f"--resume: the study had a condition '{run['condition']}'; restore it, or leave --resume out"
             )
         if folder.config.exists():
-            folder.check(by_name[run["condition"]].config(run["seed"]), resume=True)
+            config = folder.check(by_name[run["condition"]].config(run["seed"]), resume=True)
+            # One run may be extended. In a study, that is another condition.
+            saved = load_config(type(config), folder.config)
+            for key, old, new in differences(saved.model_dump(), config.model_dump()):
+                if key not in FREE_TO_CHANGE:
+                    raise InputError(
+                        f"--resume: {key} was {old} and is now {new}; restore it, or leave --resume out"
+                    )
+    return path
 
 
 @contextmanager

@@ -46,11 +46,15 @@ def _batches(
 ) -> Iterator[Episodes]:
     starts = range(0, count, EPISODES_PER_BATCH)
     for start in track(starts, len(starts), stage):
-        episodes = game.deal(
-            min(EPISODES_PER_BATCH, count - start), games, derive_rng(seed, "episodes", start)
-        )
-        speaker.begin(len(episodes.listener), game.attributes, derive_rng(seed, "speaker", start))
-        yield episodes
+        yield _begin(speaker, game, min(EPISODES_PER_BATCH, count - start), games, seed, start)
+
+
+def _begin(
+    speaker: AttributeSpeaker, game: AttributeGame, count: int, games: int, seed: int, start: int
+) -> Episodes:
+    episodes = game.deal(count, games, derive_rng(seed, "episodes", start))
+    speaker.begin(count, game.attributes, derive_rng(seed, "speaker", start))
+    return episodes
 
 
 def reward_curve(
@@ -107,7 +111,7 @@ def sample_episodes(
     speaker: AttributeSpeaker, game: AttributeGame, games: int, count: int, seed: int
 ) -> tuple[Episodes, Indices, Floats]:
     """A few episodes of practice, with the attributes named and the rewards, each [T, B]."""
-    (episodes,) = _batches(speaker, game, count, games, seed, silent, "")
+    episodes = _begin(speaker, game, count, games, seed, 0)
     attributes, rewards = zip(
         *(practise(speaker, game, episodes, number) for number in range(games)), strict=True
     )

@@ -29,7 +29,10 @@ Curve = Mapping[int, float]
 
 
 def learning_curves(
-    panels: Mapping[str, Mapping[str, Sequence[Curve]]], label: str = "validation accuracy"
+    panels: Mapping[str, Mapping[str, Sequence[Curve]]],
+    label: str = "validation accuracy",
+    across: str = "training step",
+    lowest: float = 0,
 ) -> Figure:
     """A panel for each title, and in it for each name the mean of its curves with a 95% band."""
     shown = dict(itertools.islice(panels.items(), MOST_PANELS))
@@ -45,14 +48,14 @@ def learning_curves(
             for name, style in zip(names, STYLES, strict=False):
                 if name in lines:
                     handles[name] = _band(axes, lines[name], *style)
-            axes.set(title=short(title, 40), xlabel="training step")
+            axes.set(title=short(title, 40), xlabel=across)
             axes.grid(alpha=0.25)
         for axes in grid.flat[len(shown) :]:
             axes.set_axis_off()
         for axes in grid[:, 0]:
             axes.set_ylabel(label)
         low, high = grid[0, 0].get_ylim()
-        grid[0, 0].set_ylim(max(0, low), min(1, high))
+        grid[0, 0].set_ylim(max(lowest, low), min(1, high))
         legend = figure.legend(
             handles.values(), ["."] * len(handles), loc="outside lower center", ncols=2 + (columns > 1)
         )

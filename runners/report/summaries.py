@@ -123,8 +123,8 @@ def summarise_newcomer(results: dict[str, Any], terminal: Terminal) -> None:
 def summarise_study(tables: Sequence[study_tables.Table], terminal: Terminal) -> None:
     for made in tables:
         table = Table(title=Text(printable(made.caption)))
-        for place, name in enumerate(made.header):
-            table.add_column(Text(printable(name)), justify="right" if place else "left", overflow="fold")
+        for index, name in enumerate(made.header):
+            table.add_column(Text(printable(name)), justify="right" if index else "left", overflow="fold")
         for row in made.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         terminal.console.print(table)

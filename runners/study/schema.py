@@ -5,20 +5,23 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from refpop.common.errors import InputError, suggest
+from refpop.runners.config.listeners_schema import ListenersConfig, kind_of
 from refpop.runners.config.newcomer_schema import NewcomerKeys, newcomer_config
 from refpop.runners.config.origin import leaves
 from refpop.runners.config.reading import find_config, read_tree, validate, with_overrides, with_values
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import Name, OneOrMore, Section
+from refpop.runners.study.figures import check_metrics
+from refpop.runners.study.passing import Passed
 
-MAX_RUNS = 10_000
+MANIFEST, MAX_RUNS = "study.json", 10_000
 BY_DIFFICULTY = ("other_classes", "uniform", "same_class")
 
 
@@ -55,7 +58,7 @@ class Study(Section):
     control: str | None = None
     """The condition that the others are compared with, seed by seed."""
     metrics: Annotated[tuple[str, ...], OneOrMore] = ("test_accuracy", "topsim_shared", "message_entropy")
-    """The tables' columns. By default `test_accuracy`, `topsim_shared` and `message_entropy`."""
+    """Table columns. By default `test_accuracy`, `topsim_shared` and `message_entropy`, or rewards."""
     newcomers: tuple[NewcomerKeys, ...] = ()
     """Newcomers that join each finished run."""
 
@@ -65,52 +68,81 @@ class Condition:
     parts: tuple[str, ...]  # one for the listed condition, and one for each axis of the grid
     tree: dict[str, Any]
     varied: tuple[str, ...] = ()  # the keys that it changes, as typed
+    labels: Mapping[str, str] = field(default_factory=dict)  # what it sets each of those to, in a word
+    kind: type[Config] | type[ListenersConfig] = Config
 
     @property
     def name(self) -> str:
         return "-".join(self.parts) or "base"
 
-    def config(self, seed: int) -> Config:
+    def config(self, seed: int) -> Config | ListenersConfig:
         try:
-            return validate(Config, with_values(self.tree, {"seed": seed}))
+            tree = with_values(self.tree, {"seed": seed})
+            return validate(Config, tree) if self.kind is Config else validate(ListenersConfig, tree)
         except InputError as error:
             raise InputError(f"condition '{self.name}': {error}") from None
 
 
 def load_study(
-    path: str | Path, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None
+    source: str | Path | dict[str, Any],
+    overrides: Sequence[str] = (),
+    values: Mapping[str, Any] | None = None,
 ) -> tuple[Study, list[Condition]]:
-    """An override changes the study if its key is one of the study's, and otherwise every condition."""
-    own = [text for text in overrides if text.partition("=")[0].strip().lower() in Study.model_fields]
-    study = validate(Study, with_overrides(read_tree(path), own))
-    if any(text.partition("=")[0].strip().lower() == "seed" for text in overrides):
+    """An override or a value changes the study if its key is one of the study's, and else every condition."""
+    own = [text for text in overrides if _is_the_studys(text.partition("=")[0])]
+    ours = {key: value for key, value in (values or {}).items() if _is_the_studys(key)}
+    given = {key: value for key, value in (values or {}).items() if key not in ours}
+    keys = source if isinstance(source, dict) else read_tree(source)
+    if "base" not in keys and "agents" in keys:
+        raise InputError("base: this is one run's config, and a study needs one under base")
+    study = validate(Study, with_values(with_overrides(keys, own), ours))
+    if any(text.partition("=")[0].strip().lower() == "seed" for text in (*overrides, *given)):
         raise InputError("seed: a study gives each run its seed; set seeds instead")
     base = study.base
     if isinstance(base, str):
-        beside = find_config(Path(path).expanduser()).parent / base
-        base = read_tree(beside if beside.is_file() else base)
+        home = Path() if isinstance(source, dict) else find_config(Path(source).expanduser()).parent
+        base = read_tree(home / base if (home / base).is_file() else base)
     if not isinstance(base, dict):
         raise InputError("base: should be the path of a config, or hold a config's keys")
-    axes = [[(keys.name, keys.model_extra or {}) for keys in study.conditions]] if study.conditions else []
-    axes += [
-        [(name, {key: value}) for name, value in _named(key, options)] for key, options in study.grid.items()
+    listed = [(entry.name, _dotted(entry.model_extra or {})) for entry in study.conditions]
+    axes = [[(name, changes, {k: _label(v) for k, v in changes.items()}) for name, changes in listed]]
+    axes = axes * bool(listed) + [
+        [(name, _dotted({key: value}), {key: name}) for name, value in _named(key, options)]
+        for key, options in study.grid.items()
     ]
     if math.prod(map(len, axes)) * len(study.seeds) > MAX_RUNS:
         raise InputError(f"this study has more than the limit of {MAX_RUNS:,} runs; split it")
-    given = {key: value for key, value in (values or {}).items() if value is not None}
     conditions = []
     for choices in itertools.product(*axes):
         tree = base
-        for _, changes in choices:
+        for _, changes, _ in choices:
             if "seed" in changes:
                 raise InputError("a condition cannot set the seed; list it under seeds")
-            tree = _changed(tree, changes)
+            tree = with_values(tree, changes)
         varied, before = tuple(getattr(tree, "changes", ())), tree
         tree = with_values(with_overrides(tree, [text for text in overrides if text not in own]), given)
-        conditions.append(Condition(tuple(name for name, _ in choices), tree, varied))
+        labels = {key: label for _, _, named in choices for key, label in named.items()}
+        conditions.append(Condition(tuple(name for name, _, _ in choices), tree, varied, labels))
         _check_not_overridden(before, tree)
-    _check(study, conditions)
-    return study, _on_the_same_games(conditions, study.seeds[0])
+    kind = kind_of(*(condition.tree for condition in conditions))
+    conditions = [replace(condition, kind=kind) for condition in conditions]
+    configs = [condition.config(study.seeds[0]) for condition in conditions]
+    if kind is ListenersConfig and "metrics" not in study.model_fields_set:
+        study = study.model_copy(update={"metrics": _usual_rewards(configs)})
+    _check(study, conditions, configs)
+    populations = [config for config in configs if isinstance(config, Config)]
+    return study, _on_the_same_games(conditions, populations) if populations else conditions
+
+
+def _is_the_studys(key: str) -> bool:
+    return key.strip().lower() in Study.model_fields
+
+
+def _usual_rewards(configs: Sequence[Config | ListenersConfig]) -> tuple[str, ...]:
+    policies = [config.policies for config in configs if isinstance(config, ListenersConfig)]
+    if all(len(each) == 1 for each in policies):
+        return "validation_reward", "test_reward"
+    return tuple(dict.fromkeys(f"{policy}_test_reward" for each in policies for policy in each))
 
 
 def _check_not_overridden(before: dict[str, Any], after: dict[str, Any]) -> None:
@@ -121,9 +153,8 @@ def _check_not_overridden(before: dict[str, Any], after: dict[str, Any]) -> None
             raise InputError(f"{key}: the study varies this, and the command sets it for all; leave one out")
 
 
-def _on_the_same_games(conditions: Sequence[Condition], seed: int) -> list[Condition]:
+def _on_the_same_games(conditions: Sequence[Condition], configs: Sequence[Config]) -> list[Condition]:
     """Where `evaluation` does not name the games, every condition is tested on the hardest of them."""
-    configs = [condition.config(seed) for condition in conditions]
     hardest = {
         "distractors": max(config.test_distractors for config in configs),
         "sampling": max((config.test_sampling for config in configs), key=BY_DIFFICULTY.index),
@@ -139,15 +170,14 @@ def _on_the_same_games(conditions: Sequence[Condition], seed: int) -> list[Condi
     return made
 
 
-def _changed(tree: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def _dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
     """`train: {steps: 5}` changes that one key, as `train.steps: 5` does. A part is replaced whole."""
+    dotted: dict[str, Any] = {}
     for key, value in changes.items():
-        field = Config.model_fields.get(key)
-        merges = isinstance(value, dict) and field and (isinstance(field.default, Section) or key == "game")
-        tree = with_values(
-            tree, {f"{key}.{inner}": entry for inner, entry in value.items()} if merges else {key: value}
-        )
-    return tree
+        known = (ListenersConfig.model_fields | Config.model_fields).get(key)
+        merges = isinstance(value, dict) and known and (isinstance(known.default, Section) or key == "game")
+        dotted |= {f"{key}.{inner}": entry for inner, entry in value.items()} if merges else {key: value}
+    return dotted
 
 
 def _named(key: str, options: Any) -> list[tuple[str, Any]]:
@@ -159,12 +189,16 @@ def _named(key: str, options: Any) -> list[tuple[str, Any]]:
 
 
 def _label(value: Any) -> str:
+    if isinstance(value, Passed):
+        return value.name
     if isinstance(value, dict | list):
         return "_".join(map(_label, value.values() if isinstance(value, dict) else value))
     return str(value) if isinstance(value, str) else json.dumps(value)
 
 
-def _check(study: Study, conditions: Sequence[Condition]) -> None:
+def _check(
+    study: Study, conditions: Sequence[Condition], configs: Sequence[Config | ListenersConfig]
+) -> None:
     names = [condition.name for condition in conditions]
     listed = {
         "conditions": names,
@@ -177,7 +211,8 @@ def _check(study: Study, conditions: Sequence[Condition]) -> None:
                 raise InputError(f"{key}: '{entry}' appears {uses} times; keep one, or name each")
     if study.control is not None and study.control not in names:
         raise InputError(f"control: there is no condition '{study.control}'; {suggest(study.control, names)}")
-    for condition in conditions:
-        config = condition.config(study.seeds[0])
-        for keys in study.newcomers:
-            newcomer_config(config, keys)
+    for config, keys in itertools.product(configs, study.newcomers):
+        if not isinstance(config, Config):
+            raise InputError("newcomers: the attribute game has no population to join; leave them out")
+        newcomer_config(config, keys)
+    check_metrics(study.metrics, configs, [keys.label for keys in study.newcomers])

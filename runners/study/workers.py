@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -10,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing import connection
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -23,7 +25,7 @@ Outcomes = Iterator[tuple[Job, str | None]]  # each with why it failed
 CONNECTION_SECONDS = 10
 # One can use the GPU while the other prepares its step. More would mostly share out its memory.
 WORKERS_PER_GPU = 2
-STOPPED = "it was stopped; repeat the command to continue it"
+STOPPED = "it was stopped; start the study again to continue it"
 _TOLD_TO_STOP = threading.Event()
 
 
@@ -42,7 +44,7 @@ def _gpus_for(job: Job) -> list[str]:
     return [device] * (device != "cpu")
 
 
-def placed(job: Job, worker: int) -> Job:
+def on_its_gpu(job: Job, worker: int) -> Job:
     """Workers take the GPUs in turn, and each keeps to its own."""
     gpus = _gpus_for(job)
     return replace(job, config=job.config | {"device": gpus[worker % len(gpus)]}) if len(gpus) > 1 else job
@@ -61,7 +63,8 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
                 job, worker = waiting.pop(), idle.pop()
                 if worker not in pools:
                     pools[worker] = ProcessPoolExecutor(1, spawning, _heed_parent, (listening,))
-                running[pools[worker].submit(_do_until_told, placed(job, worker))] = job, worker
+                with _without_main():
+                    running[pools[worker].submit(_do_until_told, on_its_gpu(job, worker))] = job, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 job, worker = running.pop(future)
                 try:
@@ -76,6 +79,16 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
         for pool in pools.values():
             pool.shutdown()
         listening.close()
+
+
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """A spawned process runs its parent's script again, unless it finds none. Jobs carry what they need of it."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _heed_parent(listening: connection.Connection) -> None:
@@ -137,8 +150,8 @@ def on_cluster(jobs: Sequence[Job], client: Any) -> Outcomes:
     from distributed import as_completed
 
     futures = {
-        client.submit(_do_until_cancelled, job, pure=False, priority=-place): job
-        for place, job in enumerate(jobs)
+        client.submit(_do_until_cancelled, job, pure=False, priority=-index): job
+        for index, job in enumerate(jobs)
     }
     try:
         for future in as_completed(list(futures)):

@@ -85,7 +85,7 @@ def test_each_gpu_gets_its_share_of_workers(monkeypatch, tmp_path, gpus, device,
     monkeypatch.setattr(workers, "cores", lambda: 16)
     job = Job("c", 0, {"device": device}, RunFolder(tmp_path), ())
     assert (workers.default_workers([job], room=99), workers.default_workers([job], room=1)) == (count, 1)
-    assert [workers.placed(job, worker).config["device"] for worker in range(4)] == devices
+    assert [workers.on_its_gpu(job, worker).config["device"] for worker in range(4)] == devices
 
 
 def test_resuming_a_study_refuses_to_start_another(features, tmp_path, monkeypatch, capsys):
