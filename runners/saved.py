@@ -34,13 +34,14 @@ from refpop.runners.config.players import guest
 from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
+from refpop.runners.frames import RunFrames
 from refpop.runners.store.checkpoints import load_checkpoint, weights_of
 from refpop.runners.store.folder import RunFolder, read_json
 from refpop.runners.store.outputs import Outputs
 from refpop.runners.store.trust import check_trust
 
 
-class Run:
+class Run(RunFrames):
     """A run at the checkpoint that validation chose. It needs no cache, and its images only for games."""
 
     def __init__(
