@@ -65,7 +65,7 @@ class ListenersRun:
         return RunScores(self.images, np.load(file))
 
     def rewards(self) -> "DataFrame":
-        """A row for each `policy`, `split` and number of `practice_games`, with the `reward` and its interval."""
+        """A row for each `policy`, `split` and `practice_games`, with the `reward` and its interval."""
         return frame(reward_rows(self.results))
 
     def curves(self) -> "DataFrame":
@@ -73,7 +73,7 @@ class ListenersRun:
         return frame(self.curve_rows(), ["step"])
 
     def messages(self, split: str = "test", episodes: int = SHOWN_EPISODES) -> "DataFrame":
-        """A row for each practice game of each policy in some episodes, with the `attribute` that it named."""
+        """A row for each practice game of each policy in some episodes, with the `attribute` named."""
         return frame(self.message_rows(split, episodes))
 
     def curve_rows(self) -> list[dict[str, Any]]:
@@ -115,7 +115,7 @@ class ListenersRun:
 
 @dataclass(frozen=True, eq=False)
 class RunScores:
-    """Images to attribute scores. An env that is given these keeps to the split of `images`, the run's own."""
+    """Images to attribute scores. An env given these keeps to the split of `images`, the run's own."""
 
     images: ImageSet
     table: Floats

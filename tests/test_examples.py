@@ -18,6 +18,8 @@ ACCURACIES = {
     "precomputed_features": (0.7, 1),
     "library": (0.8, 1),
     **{f"own_{part}": (0.7, 1) for part in ("game", "loss", "scorer", "baseline", "player")},
+    "study_in_python": (0.7, 1),
+    "attribute_game": (0.72, 1),
     **{
         f"own_{part}": (0.7, 1)
         for part in ("encoder", "sender", "receiver", "learner", "pairing", "metric", "callback")

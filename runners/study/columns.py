@@ -11,7 +11,7 @@ from refpop.runners.config.schema import Setting
 Columns = dict[str, dict[str, Any]]  # by condition and key
 
 
-def columns_of(configs: Mapping[str, Setting], labels: Mapping[str, Mapping[str, str]]) -> Columns:
+def columns_of(configs: Mapping[str, Setting], labels: Mapping[str, Mapping[str, str | None]]) -> Columns:
     """Values are read from the checked config, so they have its types, and its default where none was given.
 
     `labels` are by condition and key. They stand in for a value that is no single number or word.

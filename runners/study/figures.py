@@ -36,7 +36,7 @@ WHY_NULL = {
 def check_metrics(
     metrics: Sequence[str], configs: Sequence[Config | ListenersConfig], newcomers: Sequence[str]
 ) -> None:
-    """Refuse a name that none of these runs can yield. Other games name readings and controls as they play."""
+    """Refuse a name that none of these runs can yield. Other games name their own readings and controls."""
     known = {name for config in configs for name in metric_names(config, newcomers)}
     other_games = any(isinstance(each, Config) and each.game.type != "discrimination" for each in configs)
     for name in metrics:

@@ -68,7 +68,7 @@ class Condition:
     parts: tuple[str, ...]  # one for the listed condition, and one for each axis of the grid
     tree: dict[str, Any]
     varied: tuple[str, ...] = ()  # the keys that it changes, as typed
-    labels: Mapping[str, str] = field(default_factory=dict)  # what it sets each of those to, in a word
+    labels: Mapping[str, str | None] = field(default_factory=dict)  # what it sets each of those to, in a word
     kind: type[Config] | type[ListenersConfig] = Config
 
     @property
@@ -121,7 +121,8 @@ def load_study(
             tree = with_values(tree, changes)
         varied, before = tuple(getattr(tree, "changes", ())), tree
         tree = with_values(with_overrides(tree, [text for text in overrides if text not in own]), given)
-        labels = {key: label for _, _, named in choices for key, label in named.items()}
+        labels: dict[str, str | None] = {key: None for _, changes in listed for key in changes}
+        labels |= {key: label for _, _, named in choices for key, label in named.items()}
         conditions.append(Condition(tuple(name for name, _, _ in choices), tree, varied, labels))
         _check_not_overridden(before, tree)
     kind = kind_of(*(condition.tree for condition in conditions))

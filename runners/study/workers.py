@@ -83,7 +83,7 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
 
 @contextmanager
 def _without_main() -> Iterator[None]:
-    """A spawned process runs its parent's script again, unless it finds none. Jobs carry what they need of it."""
+    """A spawned process runs its parent's script again, unless it finds none. Jobs carry their parts."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield
