@@ -81,9 +81,10 @@ def test_tensorboard_holds_curves_pictures_and_labelled_embeddings(finished):
     }
 
 
-def test_a_stopped_run_keeps_its_finished_policies_and_ends_the_same(finished, tmp_path):
+@pytest.mark.parametrize("more", [[], ["history.jsonl"]], ids=["format 2", "format 1 had no history"])
+def test_a_stopped_run_keeps_its_finished_policies_and_ends_the_same(finished, tmp_path, more):
     stopped = shutil.copytree(finished, tmp_path / "stopped")
-    for lost in ("results.json", "checkpoints/active.safetensors"):
+    for lost in ("results.json", "checkpoints/active.safetensors", *more):
         (stopped / lost).unlink()
     kept = (stopped / "checkpoints/epsilon_greedy.safetensors").stat().st_mtime_ns
     assert run_command("--resume", "--out", stopped, command="listeners") == 0
