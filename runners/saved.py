@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,20 @@ import torch
 from numpy.typing import NDArray
 
 from refpop.agents.agent import Agent
+from refpop.agents.encoders.scaling import Scaling
 from refpop.agents.encoders.weights import hash_saved
 from refpop.agents.perception import Percept, Table
 from refpop.common.errors import InputError, suggest
 from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import Track, silent
 from refpop.datasets.arrays import ARRAY_SUFFIXES
-from refpop.datasets.decoding import Photograph
 from refpop.datasets.imageset import ImageSet, Indices
 from refpop.datasets.views import Views
-from refpop.envs.actions import checked
+from refpop.envs.message import Message
 from refpop.envs.partners import AnyPartner, Partner, as_partner
 from refpop.populations.evaluation import all_pairs
 from refpop.populations.games.base import Game
-from refpop.populations.players import rate_features
+from refpop.populations.players import Greedy, rate_features
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.assembly import make_agent, make_agents, make_channel, make_exam, make_game
 from refpop.runners.config.encoders import Encoders
@@ -35,6 +36,7 @@ from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
 from refpop.runners.frames import RunFrames
+from refpop.runners.inputs import Item, as_picture, as_rows, is_row, items_in, messages_in
 from refpop.runners.store.checkpoints import load_checkpoint, weights_of
 from refpop.runners.store.folder import RunFolder, read_json
 from refpop.runners.store.outputs import Outputs
@@ -143,9 +145,18 @@ class Run(RunFrames):
 
     @cached_property
     def seen(self) -> set[str]:
-        """The digests of all its images but those of the test."""
+        """The digests of all its images but those of the test, and of those in `seen_before`."""
         digests, test = self.manifest["digests"], self.manifest["test"]
-        return set(digests) - {digests[image] for image in test}
+        return set(digests) - {digests[image] for image in test} | self.seen_before.keys()
+
+    @property
+    def seen_before(self) -> dict[str, str | None]:
+        """What the runs that it started from trained or validated on: each digest, with its file if any."""
+        return {
+            digest: file
+            for split in self.manifest.get("seen_before", {}).values()
+            for digest, file in split.items()
+        }
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -164,25 +175,31 @@ class Run(RunFrames):
             self._agents[name] = self.trained([self._number(name)])[0].to(CPU.device)
         return self._agents[name]
 
-    def describe(self, name: str, file: str | Path) -> list[int]:
-        """What an agent says about an image file, without the end symbol."""
-        agent, features = self._look(name, "sender", [file])
-        (message,) = agent.say(features)
-        said: list[int] = (
-            message if agent.channel.continuous else message[: agent.channel.lengths(message)]
-        ).tolist()
-        return said
+    def describe(self, name: str, file: Any) -> list[Any]:
+        """What an agent says about an item, without the end symbol. Several items give a list of messages.
 
-    def pick(self, name: str, message: Sequence[int], files: Sequence[str | Path]) -> int:
-        """The position among image files of the one that an agent takes a message to mean."""
-        agent, features = self._look(name, "receiver", files)
-        channel, said = agent.channel, list(message)
-        if channel.continuous:
-            heard = torch.tensor(said).float()
-        else:
-            said += [0] * (channel.max_length - len(said)) * channel.variable_length
-            heard = torch.from_numpy(checked(said, (channel.max_length,), channel.vocab_size, "a message"))
-        return int(rate_features(agent, heard[None], features.joined()[None]).argmax())
+        An item is an image file, a PIL image, a uint8 array [height, width, channels] or a row of features.
+        """
+        items, alone = items_in(file, self._on_features)
+        agent, seen = self._look(name, "sender", items)
+        messages, channel = agent.say(seen), agent.channel
+        said = [(each if channel.continuous else each[: channel.lengths(each)]).tolist() for each in messages]
+        return said[0] if alone else said
+
+    def pick(self, name: str, message: Any, files: Any, *, probabilities: bool = False) -> Any:
+        """The position among the items of the one that an agent takes a message to mean.
+
+        With `probabilities`, an array with one for each item. Several messages give an answer each.
+        """
+        items, alone = items_in(files, self._on_features)
+        if alone:
+            raise InputError("give a list of one or more image files, images or rows of features")
+        agent, seen = self._look(name, "receiver", items)
+        heard, alone = messages_in(message, agent.channel)
+        player = Greedy(replace(agent, perception=Table(seen.features)), "receiver")
+        scores = player.score(Message(agent.channel, heard), torch.arange(len(items)))
+        answers = scores.double().softmax(-1).numpy() if probabilities else scores.argmax(-1).tolist()
+        return answers[0] if alone else answers
 
     def features(self, name: str) -> "RunFeatures":
         """An agent's encoder, as an env's `observations`."""
@@ -228,9 +245,15 @@ class Run(RunFrames):
             raise InputError(f"the run has no agent '{name}'; {suggest(name, self.names)}")
         return self.names.index(name)
 
+    @property
+    def _on_features(self) -> bool:
+        return bool(
+            self.manifest.get("features", (self.config.data.path or "").lower().endswith(ARRAY_SUFFIXES))
+        )
+
     @cached_property
     def _imageless(self) -> Encoders:
-        if self.manifest.get("features", (self.config.data.path or "").lower().endswith(ARRAY_SUFFIXES)):
+        if self._on_features:
             raise InputError("this run learned from precomputed features, so its agents cannot see images")
         return self.encoders_on(ImageSet.unsorted([]))
 
@@ -250,15 +273,28 @@ class Run(RunFrames):
         load_checkpoint(self.folder.checkpoint("best"), weights_of(agents))
         return agents
 
-    def _look(self, name: str, role: str, files: Sequence[str | Path]) -> tuple[Agent, Percept]:
+    def _look(self, name: str, role: str, items: Sequence[Item]) -> tuple[Agent, Percept]:
+        """The agent, without any heads of its game, and what it is fed of the items."""
         self._check_role(name, role)
-        if isinstance(files, str | Path) or not files:
-            raise InputError("give a list of one or more image files")
-        number, pictures = self._number(name), [Photograph.at(Path(file).expanduser()) for file in files]
-        seen = self._imageless[number].look(pictures)
+        keys = self.config.population[number := self._number(name)][1]
+        if keys.player:
+            raise InputError(f"agent '{name}' is a player without weights; choose another")
+        if len({is_row(item) for item in items}) != 1:
+            raise InputError("give a list of one or more image files or images, or else of rows of features")
+        scaling = Scaling.load(self.folder.weights(f"scaling-{number}"))
+        concepts = scaling.concepts * ("sender" in keys.roles and keys.sender.load().reads_concepts)
+        if not is_row(items[0]):
+            with TemporaryDirectory() as scratch:
+                pictures = [as_picture(item, Path(scratch, str(n))) for n, item in enumerate(items)]
+                seen = self._imageless[number].look(pictures)
+        elif concepts and role == "sender":
+            raise InputError(f"the sender of '{name}' reads concepts, which a row of z lacks; give images")
+        else:
+            seen = scaling(as_rows(items, len(scaling.mean)))
         if name not in self._seers:
-            (self._seers[name],) = self._with_weights([make_agent(self.config, number, Table(*seen))])
-        return self._seers[name], seen
+            blank = Table(torch.empty(0, scaling.width), torch.empty(0, concepts) if concepts else None)
+            (self._seers[name],) = self._with_weights([make_agent(self.config, number, blank)])
+        return self._seers[name], seen if concepts else Percept(seen.features)
 
     def _table(self, name: str, images: ImageSet) -> NDArray[np.float32]:
         perception = self.encoders_on(images)[self._number(name)].perception()

@@ -16,6 +16,7 @@ from refpop.runners.config.looking import make_images, reopen_images
 from refpop.runners.config.reading import validate
 from refpop.runners.config.schema import Setting
 from refpop.runners.saved import Run
+from refpop.runners.starting import known_files
 
 MOST_OTHER_IMAGES = 5000
 
@@ -70,6 +71,8 @@ def _find_at(run: Run, data: str | Path) -> bool:
 
 def _reachable(digests: set[str], runs: Sequence[Run], at_hand: ImageSet) -> list[Picture]:
     found = {picture.digest: picture for picture in at_hand.pictures}
+    for run in runs:
+        found |= {picture.digest: picture for picture in known_files(run.seen_before, at_hand)}
     for run in (run for run in runs if digests & run.seen - found.keys()):
         with suppress(InputError):
             found |= {picture.digest: picture for picture in run.images.pictures}

@@ -20,6 +20,8 @@ ACCURACIES = {
     **{f"own_{part}": (0.7, 1) for part in ("game", "loss", "scorer", "baseline", "player")},
     "study_in_python": (0.7, 1),
     "attribute_game": (0.72, 1),
+    "stop_and_extend": (0.7, 1),
+    "start_from": (0.7, 1),
     **{
         f"own_{part}": (0.7, 1)
         for part in ("encoder", "sender", "receiver", "learner", "pairing", "metric", "callback")

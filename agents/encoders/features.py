@@ -84,7 +84,7 @@ class Features(ABC):
         count, scaling = len(self.views), self.scaling
         table = Table(
             torch.empty(count, scaling.width),
-            torch.empty(count, scaling.concepts) if scaling.concepts else None,
+            torch.empty(count, scaling.concepts) if scaling.concepts and self.options.concepts else None,
         )
         for rows in np.array_split(np.arange(count), math.ceil(count / ROWS_PER_PASS)):
             table.features[rows], concepts = scaling(*self._read(rows))
@@ -102,9 +102,22 @@ class Features(ABC):
         scaling = Scaling(
             features.shape[1], self.options.components, 0 if concepts is None else concepts.shape[1]
         )
+        scaling.ceiling = self._ceiling(rows, features)
         with initialising(derive_seed(self.seed, "scaling")):
             scaling.fit(features, concepts, self.options.standardise)
         save_weights(scaling, folder / WEIGHTS)
+
+    def _ceiling(self, rows: Indices, features: Tensor) -> Tensor | None:
+        """Where z is the similarity to prototypes, the most that each reaches outside its own source image.
+
+        There it spikes as on no held-out image. In a small set that spike would be most of the spread, and
+        once scaled, all other images would look alike.
+        """
+        patches = self.patches()
+        if patches is None or not self.options.standardise or len(patches) != features.shape[1]:
+            return None
+        own = torch.from_numpy(self.views.image_of_row[rows, None] == patches[:, 0].round())
+        return features.where(~own, features.min()).amax(0)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -32,6 +32,7 @@ class Scaling(nn.Module):
     spread: Tensor
     axes: Tensor | None
     concept_spread: Tensor | None
+    ceiling: Tensor | None  # if set, each feature is first cut off there
 
     def __init__(self, features: int, components: int | None, concepts: int = 0) -> None:
         super().__init__()
@@ -40,6 +41,7 @@ class Scaling(nn.Module):
         self.register_buffer("spread", torch.ones(features))
         self.register_buffer("axes", torch.zeros(features, self.width) if components else None)
         self.register_buffer("concept_spread", torch.ones(concepts) if concepts else None)
+        self.register_buffer("ceiling", None)
 
     @classmethod
     def load(cls, path: Path) -> "Scaling":
@@ -47,11 +49,12 @@ class Scaling(nn.Module):
             saved = load_file(path)
             components = saved["axes"].shape[1] if "axes" in saved else None
             scaling = cls(len(saved["mean"]), components, len(saved.get("concept_spread", ())))
+            scaling.ceiling = saved.get("ceiling")
             scaling.load_state_dict(saved)
         return scaling
 
     def forward(self, features: Tensor, concepts: Tensor | None = None) -> Percept:
-        standard = (features - self.mean) / self.spread
+        standard = (self._capped(features) - self.mean) / self.spread
         wanted = self.concept_spread is not None and concepts is not None
         return Percept(
             standard if self.axes is None else standard @ self.axes,
@@ -60,6 +63,7 @@ class Scaling(nn.Module):
 
     def fit(self, features: Tensor, concepts: Tensor | None = None, standardise: bool = True) -> None:
         """Both come from training views only."""
+        features = self._capped(features)
         if standardise:
             spread, self.mean = torch.std_mean(features, 0)
             # A feature that hardly varies in training must not explode on other images.
@@ -71,6 +75,9 @@ class Scaling(nn.Module):
             axes = torch.svd_lowrank(standard, min(self.width, len(standard)), niter=3)[2]
             axes = nn.functional.pad(axes, (0, self.width - axes.shape[1]))
             self.axes = axes / _divisor((standard @ axes).std())
+
+    def _capped(self, features: Tensor) -> Tensor:
+        return features if self.ceiling is None else features.minimum(self.ceiling)
 
 
 def _divisor(spread: Tensor) -> float:

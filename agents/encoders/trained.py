@@ -61,10 +61,11 @@ class TrainedEncoder(Features):
     def report(self) -> dict[str, Any]:
         """Accuracy and concept AUC on the probe images, and whatever the encoder adds."""
         images, found = self.views.images, json.loads((self.folder / FINDINGS).read_text())
-        probe, classes, owners = images.probe, images.training_classes, found.pop("concept_classes")
+        classes, owners = self._labels(), found.pop("concept_classes")
+        probe = images.probe[np.isin(images.labels[images.probe], classes)]
         right = classes[read_rows(self.folder / GUESSES, probe)] == images.labels[probe]
         concepts = self.concepts(probe)
-        known = owners and concepts is not None
+        known = owners and concepts is not None and probe.size
         return {
             "accuracy": float(right.mean()) if probe.size else None,
             "concept_auc": concept_auc(np.asarray(concepts), images.labels[probe], classes[owners])
@@ -92,6 +93,10 @@ class TrainedEncoder(Features):
     def neutral(self, rows: Indices) -> Values:
         return self.trunk.pooled(rows)
 
+    def _labels(self) -> Indices:
+        """The label of each class that it tells apart."""
+        return self.views.images.training_classes
+
     @cached_property
     def _kept_encoder(self) -> Encoder:
         return self._trained()
@@ -99,7 +104,10 @@ class TrainedEncoder(Features):
     def _untrained(self) -> Encoder:
         _, body = self.trunk.vision.divide(self.trunk.backbone)
         with initialising(derive_seed(self.seed, "encoder")):
-            return self.build(body).to(self.trunk.hardware.device).eval()
+            return self._build(body).to(self.trunk.hardware.device).eval()
+
+    def _build(self, body: Body) -> Encoder:
+        return self.build(body)
 
     def _trained(self) -> Encoder:
         encoder = self._untrained()
@@ -144,3 +152,24 @@ class TrainedEncoder(Features):
         owners = encoder.concept_classes()
         found = {"concept_classes": None if owners is None else owners.tolist(), **encoder.findings()}
         (folder / FINDINGS).write_text(json.dumps(found))
+
+
+@dataclass(eq=False, kw_only=True)
+class InheritedEncoder(TrainedEncoder):
+    """One that another run trained. Its concepts and their patches refer to that run's classes and images."""
+
+    classes: Sequence[str]  # by name
+    rebuild: Callable[[Body], Encoder]  # for those classes
+
+    def patches(self) -> None:
+        return None
+
+    def concept_classes(self) -> None:
+        return None
+
+    def _labels(self) -> Indices:
+        labels = {name: label for label, name in enumerate(self.views.images.class_names)}
+        return np.array([labels.get(name, -1) for name in self.classes])
+
+    def _build(self, body: Body) -> Encoder:
+        return self.rebuild(body)

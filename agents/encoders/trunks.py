@@ -40,6 +40,7 @@ class Vision:
     image_size: int | None = None
     train: str = "last_block"  # or "whole"
     sight: tuple[str, ...] = ()
+    origin: str = ""  # tells apart backbones that come from other runs
 
     def build(self) -> Backbone:
         """The architecture, with arbitrary weights."""

@@ -123,7 +123,7 @@ def _of_population(config: Config, steps: int) -> Reasons:
         else ("train.epochs", "train.steps is set")
     )
     for key in VisionKeys.model_fields:
-        if all(agent.player or getattr(agent.vision, key) is not None for agent in agents):
+        if all(each.player or each.start_from or getattr(each.vision, key) is not None for each in agents):
             yield f"vision.{key}", "every agent has its own"
     learning = [agent for agent in agents if agent.update_probability and not agent.player]
     imitating = generations.imitate or any(agent.imitates for agent in agents)

@@ -18,7 +18,7 @@ from refpop.datasets import format_1
 from refpop.datasets.assembly import Selection
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.decoding import Photograph
-from refpop.datasets.imageset import ImageSet
+from refpop.datasets.imageset import SPLITS, ImageSet
 from refpop.datasets.loading import load_images
 from refpop.datasets.records import change, matches
 from refpop.datasets.views import Views
@@ -70,6 +70,10 @@ def _as_recorded(images: ImageSet, config: Setting, manifest: Mapping[str, Any])
     if isinstance(config, ListenersConfig):
         forms = (with_attributes(images, config.data.path, format_1=old) for old in (False, True))
         return next((each for each in forms if matches(each, manifest)), None)
+    if "started_from" in manifest:
+        splits = {split: np.array(manifest[split], np.int64) for split in SPLITS}
+        probe = np.array(manifest["probe"], np.int64)
+        images = replace(images, splits=splits, probe=probe, account=manifest["account"])
     if not matches(images, manifest):
         return None
     if not images.labelled:

@@ -43,6 +43,8 @@ def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
         raise InputError(
             f"newcomer: it is one agent with one role, so it cannot set {', '.join(sorted(taken))}"
         )
+    if keys.agent.get("start_from"):
+        raise InputError("newcomer: it starts untrained; to add a trained agent, use start_from in a new run")
     if str(keys.agent.get("listener_model")).lower() == "told":
         raise InputError("newcomer: it cannot be told who listens; use listener_model: true")
     # An agent's seed comes from its name, and a newcomer must not be a resident's twin.
@@ -54,7 +56,7 @@ def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:
     agents[1]["vision"] = keys.agent.get("vision")  # so that no other backbone is fetched for it
     tree = config.model_dump(exclude={"pairing", "generations", "metrics", "callbacks"})
     # Where every resident has replaced the top-level backbone, it would be a stranger to the whole run.
-    seeing = [config.vision_with(resident.vision) for resident in config.agents]
+    seeing = [config.vision_of(resident) for resident in config.agents]
     usual, asked = config.vision_with(VisionKeys()), validate(VisionKeys, keys.agent.get("vision") or {})
     if not asked.backbone and all(vision["backbone"] != usual["backbone"] for vision in seeing):
         tree["vision"] |= {key: seeing[0].get(key) for key in ("backbone", "weights", "image_size")}

@@ -2,10 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SerializeAsAny,
+    model_validator,
+)
 
 from refpop.common.errors import suggest
 from refpop.common.options import MAX_DISTRACTORS, AnyCase, Count, NonNegative, Positive, Share
@@ -51,6 +61,19 @@ class VisionKeys(Section):
     """Limits on what it sees, applied in order: `colour_blind`, `blurred`, `colour_only`, `shifted`."""
 
 
+class StartFrom(Section):
+    run: Annotated[
+        str,
+        BeforeValidator(lambda path: fspath(path) if isinstance(path, PathLike) else path),
+        AfterValidator(absolute),
+    ]
+    """The folder of an earlier run."""
+    agent: Name
+    """The name that the agent has there."""
+    digest: str | None = None
+    """A hash of that run's weights, which refpop fills in."""
+
+
 class AgentKeys(Section):
     name: Name | None = None
     """By default, the encoder's type. With the run's seed, it decides the agent's own seed."""
@@ -90,6 +113,8 @@ class AgentKeys(Section):
     """It plays no more after this many steps."""
     imitates: str | None = None
     """A sender that it imitates when it joins."""
+    start_from: StartFrom | None = None
+    """`{run: PATH, agent: NAME}` [takes it from another run](runs.md#starting-from-another-run), trained."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -100,6 +125,8 @@ class AgentKeys(Section):
             raise ValueError(
                 f"'{self.names[0]}' has a player; give it one role, and no listener_model or imitates"
             )
+        if self.player and self.start_from:
+            raise ValueError(f"'{self.names[0]}' has a player, which has no weights; leave start_from out")
         if self.imitates and not self.joins:
             raise ValueError(f"'{self.names[0]}' would imitate an untrained sender; say when it joins")
         if self.leaves and self.leaves <= self.joins:
@@ -108,7 +135,11 @@ class AgentKeys(Section):
 
     @property
     def names(self) -> list[str]:
-        name = self.name or short_name((self.player or self.encoder).type)
+        name = (
+            self.name
+            or (self.start_from and self.start_from.agent)
+            or short_name((self.player or self.encoder).type)
+        )
         return [name] if self.count == 1 else [f"{name}-{number}" for number in range(1, self.count + 1)]
 
 
@@ -202,6 +233,11 @@ class Setting(Section):
         return {"backbone": backbone, "weights": "none" if backbone == "small" else "pretrained"} | given
 
 
+@dataclass(frozen=True)
+class Typed:
+    tree: dict[str, Any] | None = field(default=None, compare=False)
+
+
 class Config(Setting):
     recipe: Annotated[Literal["refpop", "paper", "paper_agents"], AnyCase] = "refpop"
     """Whose defaults: ours, the [`paper`](paper.md#the-paper-recipe)'s, or `paper_agents` on our encoders."""
@@ -218,6 +254,19 @@ class Config(Setting):
     """[Your own](extending.md), told of every logged step."""
     agents: tuple[AgentKeys, ...]
     """A list, each entry with the keys below."""
+
+    _typed: Typed = PrivateAttr(Typed())
+
+    @property
+    def typed(self) -> dict[str, Any] | None:
+        """Its keys as they were given, if an agent starts from another run."""
+        return self._typed.tree
+
+    def vision_of(self, keys: AgentKeys) -> dict[str, Any]:
+        """An agent from another run sees as it did there, whatever the top-level vision."""
+        if keys.start_from and keys.vision.backbone and keys.vision.weights:
+            return keys.vision.model_dump(exclude_none=True)
+        return self.vision_with(keys.vision)
 
     @cached_property
     def population(self) -> list[tuple[str, AgentKeys]]:
@@ -243,10 +292,20 @@ class Config(Setting):
         """The import paths in it."""
         yield from dict.fromkeys(part["type"] for part in parts_in(self))
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _recipe(cls, given: Any) -> Any:
-        return with_recipe(given) if isinstance(given, dict) else given
+    def _with_defaults(cls, given: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
+        """An agent's own keys win over those of the run that it starts from, and those over the recipe's."""
+        if not isinstance(given, dict):
+            return read(given)
+        agents = given["agents"] if isinstance(given.get("agents"), list | tuple) else ()
+        if not any(isinstance(entry, dict) and entry.get("start_from") for entry in agents):
+            return read(with_recipe(given))
+        from refpop.runners.config.sources import with_sources  # which imports this module
+
+        config = read(with_recipe(with_sources(given)))
+        config._typed = Typed(given)
+        return config
 
     @model_validator(mode="after")
     def _can_play(self) -> Self:

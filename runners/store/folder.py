@@ -6,19 +6,20 @@ import os
 import re
 import reprlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from refpop.common.cache import hash_file
 from refpop.common.errors import InputError
 from refpop.common.versions import versions
 from refpop.runners.config.reading import differences, dump_config, load_config, validate, with_values
 from refpop.runners.config.schema import Config, Setting
+from refpop.runners.store.files import hold as hold
+from refpop.runners.store.files import lock_of
+from refpop.runners.store.files import write_atomically as write_atomically
 from refpop.runners.store.migrations import FORMAT, REDEFINED_SINCE_FORMAT_1, format_of
 
 if TYPE_CHECKING:
@@ -28,21 +29,7 @@ S = TypeVar("S", bound=Setting)
 RUNS = Path("runs")
 # A run may move between machines. Whether the images are the same is checked by their content.
 FREE_TO_CHANGE = ("device", "data.path")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """A crash or a full disk leaves the old file as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    partial.replace(path)
+LENGTH = ("train.steps", "train.epochs")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -61,19 +48,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if number not in range(1, FORMAT + 1):
         raise InputError(f"'{path}' has format {number}, not {FORMAT}; upgrade refpop to read it")
     return content
-
-
-@contextmanager
-def hold(folder: Path) -> Iterator[None]:
-    """Keep other processes out of a folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        # A moment's patience, for the workers of a study that was just killed.
-        lock = FileLock(folder / ".lock").acquire(timeout=0.5)
-    except Timeout:
-        raise InputError(f"--out: another run is using '{folder}'; name a new folder") from None
-    with lock:
-        yield
 
 
 @dataclass(frozen=True)
@@ -130,7 +104,7 @@ class RunFolder:
         if self.store:
             stored = self.store / hash_file(source)
             self.store.mkdir(exist_ok=True)
-            with FileLock(self.store / ".lock"):
+            with lock_of(self.store):
                 if not stored.exists():
                     write_atomically(stored, source.read_bytes())
             target.parent.mkdir(exist_ok=True)
@@ -157,67 +131,65 @@ class RunFolder:
         if not self.manifest.exists():
             raise InputError(f"--resume: '{self.path}' has no run.json, so it is not the folder of a run")
         saved = load_config(type(config), self.config)
+        if isinstance(config, Config) and isinstance(saved, Config):
+            from refpop.runners.config.sources import settled  # which imports this module
+
+            config = cast(S, settled(config, saved))
         as_saved: tuple[str, ...] = ()
         if isinstance(config, Config) and isinstance(saved, Config) and format_of(self.path) == 1:
             as_saved = REDEFINED_SINCE_FORMAT_1 * (config.test_distractors == saved.test_distractors)
-        kept = {}
+        kept, extending = {}, self._extending(saved, config)
         for key, old, new in differences(saved.model_dump(), config.model_dump()):
             if key in as_saved:
                 kept[key] = old
-            elif key not in FREE_TO_CHANGE and not _extends(key, old, new):
-                old, new = reprlib.repr(old), reprlib.repr(new)
-                raise InputError(
-                    f"--resume: {key} was {old} and is now {new}; restore it, or start a new run"
+            elif key not in FREE_TO_CHANGE and key not in extending:
+                remedy = (
+                    "a run can only be made longer" if key in LENGTH else "restore it, or start a new run"
                 )
+                old, new = reprlib.repr(old), reprlib.repr(new)
+                raise InputError(f"--resume: {key} was {old} and is now {new}; {remedy}")
         if not kept:
             return config
         return validate(type(config), dict(with_values(config.model_dump(), kept)))
 
+    def _extending(self, saved: Setting, config: Setting) -> set[str]:
+        """The changed keys that only let training go on for longer."""
+        changes = {key: values for key, *values in differences(saved.model_dump(), config.model_dump())}
+        (steps, more), (epochs, _) = (changes.get(key, (None, None)) for key in LENGTH)
+        if epochs and more and not steps and self.results.exists():
+            results = read_json(self.results)
+            changes["train.steps"] = [results.get("planned_steps", results["steps"]), more]
+        if any(
+            None not in changes[key] and changes[key][1] > changes[key][0] for key in changes.keys() & LENGTH
+        ):
+            return {*LENGTH, "train.patience"}
+        old, new = changes.get("train.patience", (None, None))
+        return {"train.patience"} if old and (new is None or new > old) else set()
+
     @contextmanager
-    def claim(self, config: Setting, resume: bool, images: "ImageSet") -> Iterator[None]:
-        """Hold the folder for one process. The images must be those that it was started with."""
+    def claim(
+        self, config: Setting, resume: bool, images: "ImageSet", notes: Mapping[str, Any] | None = None
+    ) -> Iterator[None]:
+        """Hold the folder for one process. The images must be those that it was started with.
+
+        `notes` go into a new run's manifest.
+        """
         from refpop.datasets.records import change, matches, record  # these import NumPy
+        from refpop.runners.store.earlier import set_aside
 
         with hold(self.path):
             self.check(config, resume)
             if not self.manifest.exists():
-                write_json(self.manifest, {"versions": versions(), **record(images)})
+                write_json(self.manifest, {"versions": versions(), **record(images), **(notes or {})})
             elif not matches(images, recorded := read_json(self.manifest)):
                 raise InputError(
                     f"data: '{self.path}' was begun on other images ({change(images, recorded)})"
                 )
-            if self.results.exists():
-                before = load_config(type(config), self.config).model_dump()
-                if any(_extends(*difference) for difference in differences(before, config.model_dump())):
-                    self._set_aside_results()
+            if self.results.exists() and self._extending(load_config(type(config), self.config), config):
+                set_aside(self)
             if not self.results.exists():
                 write_atomically(self.config, dump_config(config).encode())
             yield
-
-    def _set_aside_results(self) -> None:
-        """Before a finished run is extended. With its encoders, the copy is a run of its own."""
-        aside = next(
-            path for n in itertools.count(1) if not (path := self.path / "earlier" / str(n)).exists()
-        )
-        for file in (
-            self.config,
-            self.manifest,
-            self.history,
-            self.checkpoint("best"),
-            self.results,
-            *self.path.glob("encoders/*"),
-            *self.path.glob("figures/*"),
-        ):
-            if file.exists():
-                write_atomically(aside / file.relative_to(self.path), file.read_bytes())
-        self.results.unlink()
-
-
-def _extends(key: str, old: Any, new: Any) -> bool:
-    """Whether a changed key only lets training go on for longer."""
-    if key == "train.patience":
-        return old is not None and (new is None or new > old)
-    return key in ("train.steps", "train.epochs") and None not in (old, new) and new > old
 
 
 def read_history(folder: RunFolder) -> list[dict[str, Any]]:
@@ -229,6 +201,15 @@ def read_history(folder: RunFolder) -> list[dict[str, Any]]:
         raise InputError(
             f"'{folder.history}' is damaged; restore it, or delete it and lose its curves"
         ) from None
+
+
+def merge_last_records(folder: RunFolder) -> None:
+    """A step that a callback stopped at is logged, and then validated. The history keeps one line for it."""
+    records = read_history(folder)
+    if len(records) > 1 and records[-2]["step"] == records[-1]["step"]:
+        *records, logged, validated = records
+        records.append(validated | {"points": validated["points"] | logged["points"]})
+        write_atomically(folder.history, "".join(json.dumps(record) + "\n" for record in records).encode())
 
 
 def read_curve(folder: RunFolder, tag: str) -> dict[int, float]:

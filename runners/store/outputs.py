@@ -45,7 +45,7 @@ class Outputs:
         for place in {parent for name in self.names for parent in (self.folder / name).parents}:
             if (place.exists() or place.is_symlink()) and not place.is_dir():
                 return f"'{place}' is a file"
-        ledger = self._ledger()
+        ledger = self.ledger()
         for name in self.names:
             path, entry = self.folder / name, ledger.get(name)
             if not (path.exists() or path.is_symlink()):
@@ -61,7 +61,7 @@ class Outputs:
     def write(self, files: Mapping[str, bytes]) -> None:
         """By name, in this order. They are checked again, as the work may have taken hours."""
         replace(self, names=list(files)).check()
-        ledger = self._ledger()
+        ledger = self.ledger()
         for name, content in files.items():
             # The old digest stays, so that a crash before the file is replaced leaves it ours.
             old = [hash_file(self.folder / name)] if (self.folder / name).exists() else []
@@ -80,7 +80,7 @@ class Outputs:
             )
         return replace(self, folder=self.folder.with_name(f"{self.folder.name}-{number}"))
 
-    def _ledger(self) -> dict[str, dict[str, Any]]:
+    def ledger(self) -> dict[str, dict[str, Any]]:
         """A damaged one vouches for nothing."""
         try:
             entries = json.loads((self.folder / LEDGER).read_bytes()).items()

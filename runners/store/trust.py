@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from refpop.runners.config.own_parts import (
     parts_in,
     remember,
 )
-from refpop.runners.config.reading import load_config
+from refpop.runners.config.reading import load_config, read_tree
 from refpop.runners.config.schema import Config
 from refpop.runners.store.folder import RunFolder, read_json
 
@@ -48,6 +49,16 @@ def check_trust_of_file(source: Path, trust: bool, is_a_run: bool = False) -> No
     folder = RunFolder(source.expanduser().parent)
     if is_a_run or (source.name == folder.config.name and folder.manifest.exists()):
         check_trust(load_config(Config, folder.config), folder, trust)
+    if trust and isinstance(agents := read_tree(source).get("agents"), list):
+        starts = [entry.get("start_from") for entry in agents if isinstance(entry, dict)]
+        trust_sources(str(start.get("run")) for start in starts if isinstance(start, dict))
+
+
+def trust_sources(runs: Iterable[str]) -> None:
+    """For a user who trusts the runs that `start_from` names."""
+    for folder in (RunFolder(Path(run).expanduser()) for run in runs):
+        if folder.manifest.exists():
+            check_trust(load_config(Config, folder.config), folder, trust=True)
 
 
 def _own_in_format_1(path: str, folder: RunFolder) -> bool:
