@@ -62,7 +62,7 @@ def test_what_any_ancestor_saw_stays_out_of_the_test(first, features, tmp_path):
     assert second.results["moved_as_seen"] == {"val": 0, "test": 0}
     config = validate(Config, taking(second.folder.path, "heir", seed=2) | {"data": {"path": str(features)}})
     assert names(apart_from_sources(config, make_images(config))[0], "test") == names(first.images, "test")
-    assert evaluate(second, data=features)["images"] == len(first.images.splits["test"])
+    assert evaluate(second, data=features)["left_out_as_seen"] == len(names(first.images, "train", "val"))
 
 
 def test_rows_are_known_in_a_file_with_another_array(first, tmp_path):
