@@ -284,9 +284,10 @@ class Run(RunFrames):
         scaling = Scaling.load(self.folder.weights(f"scaling-{number}"))
         concepts = scaling.concepts * ("sender" in keys.roles and keys.sender.load().reads_concepts)
         if not is_row(items[0]):
+            encoder = self._imageless[number]
             with TemporaryDirectory() as scratch:
                 pictures = [as_picture(item, Path(scratch, str(n))) for n, item in enumerate(items)]
-                seen = self._imageless[number].look(pictures)
+                seen = encoder.look(pictures)
         elif concepts and role == "sender":
             raise InputError(f"the sender of '{name}' reads concepts, which a row of z lacks; give images")
         else:
