@@ -101,6 +101,8 @@ def _by_name(paths: frozenset[KeyPath], idle: Idle) -> dict[str, list[str | None
 def _of_data(config: Setting, images: "ImageSet") -> Reasons:
     if images.arrays:
         yield "vision data.views data.decoder", FEATURES
+    if {"Layout: a flat folder", "Layout: a folder for each class"}.intersection(images.account):
+        yield "data.labels.image data.labels.label data.labels.split", "no table of labels was read"
     if images.drawn:
         yield "data.decoder", "the scenes are drawn, not decoded"
     if images.labelled:
@@ -130,9 +132,13 @@ def _of_population(config: Config, steps: int) -> Reasons:
     if not learning:
         how = "train.learning_rate_decay train.max_gradient_norm train.weight_decay train.feature_noise"
         yield f"{how} train.batch_size train.different_views", "no agent learns from its games"
+        if config.evaluation.distractors:
+            yield "game.distractors", "no agent learns from its games"
     if all(agent.learning_rate for agent in (agents if imitating else learning)):
         yield "train.learning_rate", "every agent that learns has its own"
-    if not any("sender" in agent.roles and not _only_names(agent) for agent in learning):
+    receivers = set(config.players("receiver"))
+    heard = [agent for agent in learning if "sender" in agent.roles and receivers - {agent.names[0]}]
+    if all(map(_only_names, heard)):
         yield "game.length_cost", "no sender learns from its games"
     if not any(agent.listener_model is True for agent in agents):
         yield "evaluation.practice_games evaluation.practice_images", "no sender has listener_model: true"

@@ -1,10 +1,13 @@
+import json
 import re
 import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, run_command
+from helpers import ROOT, quick_keys, run_command
 
+from refpop.common.errors import InputError
+from refpop.runners.api import check
 from refpop.runners.config.reading import dump_config, load_config
 from refpop.runners.config.schema import Config
 
@@ -100,3 +103,31 @@ def test_shipped_configs_are_found_anywhere_and_survive_a_dump(name, tmp_path, m
     assert len({agent.learner.type for agent in config.agents}) == 2
     (tmp_path / "again.yaml").write_text(dump_config(config))
     assert load_config(Config, "again.yaml") == config
+
+
+MEASURED = """
+import json, sys
+from refpop.common.errors import InputError
+from refpop.runners.api import train
+train(json.loads(sys.argv[1]), data=sys.argv[2], out=sys.argv[3])
+print(open("/proc/self/status").read())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_memory_estimate_is_near_the_true_peak(features, tmp_path):
+    keys = quick_keys(game={"vocab_size": 2000, "max_length": 30}, train={"steps": 2}, device="cpu")
+    command = [sys.executable, "-c", MEASURED, json.dumps(keys), features, tmp_path]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    estimate = float(re.search(r"about ([\d.]+) GB of memory", printed)[1]) * 1e9
+    peak = int(re.search(r"VmHWM:\s+(\d+)", printed)[1]) * 1024
+    assert peak / 1.5 < estimate < peak * 1.5
+
+
+def test_the_longest_messages_of_the_most_symbols_are_refused_on_a_laptop(features, monkeypatch):
+    monkeypatch.setattr("refpop.runners.config.limits.memory_limit", lambda: 8e9)
+    keys = quick_keys(game={"vocab_size": 10_000, "max_length": 100}, device="cpu")
+    check(keys, {"train.batch_size": 16}, data=features)
+    with pytest.raises(InputError, match=r"the machine has 8\.0 GB of memory"):
+        check(keys, {"train.batch_size": 128}, data=features)

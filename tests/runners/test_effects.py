@@ -59,6 +59,11 @@ def test_a_change_that_can_have_no_effect_is_refused(features, changes, why):
         check(quick_keys(agents=ONE_WAY), changes, data=features)
 
 
+def test_columns_are_refused_where_no_table_is_read(photos):
+    with pytest.raises(InputError, match="no table of labels was read"):
+        check(quick_keys(), {"data.labels.label": "kind"}, data=photos)
+
+
 def test_a_ceiling_on_classes_may_be_lifted_and_a_rate_given_by_either_name(features):
     check(quick_keys(data={"max_classes": 4}), {"data.max_classes": 13}, data=features)
     check(quick_keys(train={"lr": 0.1}), {"train.learning_rate": 0.2}, data=features)
