@@ -19,9 +19,9 @@ from safetensors.torch import save_file
 from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.agents.encoders.trunks import Vision
 from refpop.common.errors import InputError
-from refpop.populations.attribute_evaluation import cluster_embeddings, reward_curve
-from refpop.populations.attribute_training import optimiser_for, train_speaker
 from refpop.populations.evaluation import all_pairs
+from refpop.populations.games.attribute import cluster_embeddings, reward_curve
+from refpop.populations.games.attribute_training import optimiser_for, train_speaker
 from refpop.runners.config.assembly import make_agents, make_exam, make_game, make_trainer
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.parts import KINDS, keys_of
