@@ -57,7 +57,7 @@ class OwnPart(Part):
 
     def load(self) -> Any:
         base = KINDS[self.kind].base
-        return load_part(self.type, self.kind, base and resolve_name(f"refpop.{base}"))
+        return load_part(self.type, self.kind, resolve_name(f"refpop.{base}") if base else None)
 
     def bound(self) -> "partial[Any]":
         part, where = self.load(), f"{self.kind} '{self.type}'"

@@ -129,5 +129,6 @@ def sample_games(exam: Exam, agents: Sequence[Agent], pairs: Sequence[Pair], ima
 def draw_target(picture: Picture, caption: str) -> Pixels:
     canvas = Image.new("RGB", (7 * TILE, TILE + GAP), "white")
     canvas.paste(picture.open(TILE), (GAP, GAP))
-    ImageDraw.Draw(canvas).text((TILE + 2 * GAP, GAP), caption, "black", ImageFont.load_default(14))
+    spaced = caption.replace(" ", "  ")  # or symbols would run together in this font
+    ImageDraw.Draw(canvas).text((TILE + 2 * GAP, GAP), spaced, "black", ImageFont.load_default(14))
     return np.asarray(canvas)

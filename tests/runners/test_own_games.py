@@ -88,6 +88,8 @@ def test_a_game_gets_results_curves_and_a_report(features, tmp_path):
     assert 0.5 < test["readings"]["confidence"] <= 1
     assert "a" in test["listener_models"]
     assert {"all/confidence", "all/sender_loss_frugal"} <= set(events_of(run.folder.path).Tags()["scalars"])
+    with pytest.raises(InputError, match="never learned to pick"):
+        run.receiver("a")
     page = report(run).read_text()
     assert "blank messages" in page
     assert "mean confidence" in page
