@@ -25,6 +25,7 @@ from refpop.envs.message import Message
 from refpop.envs.partners import AnyPartner, Partner, as_partner
 from refpop.populations.evaluation import all_pairs
 from refpop.populations.games.base import Game
+from refpop.populations.games.discrimination import Discrimination
 from refpop.populations.players import Greedy, rate_features
 from refpop.populations.schedule import Schedule
 from refpop.runners.config.assembly import make_agent, make_agents, make_channel, make_exam, make_game
@@ -260,6 +261,15 @@ class Run(RunFrames):
     def _check_role(self, name: str, role: str) -> None:
         if role not in self.config.population[self._number(name)][1].roles:
             raise InputError(f"agent '{name}' has no {role}; choose an agent with that role")
+        game = self.config.game.load()
+        if (
+            role == "receiver"
+            and game.receiver_head is not Game.receiver_head
+            and not issubclass(game, Discrimination)
+        ):
+            raise InputError(
+                f"'{name}' answers through its game's head, so it never learned to pick an image"
+            )
 
     def _agent(self, name: str, role: str) -> Agent:
         self._check_role(name, role)
