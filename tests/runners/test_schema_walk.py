@@ -23,6 +23,7 @@ from refpop.populations.evaluation import all_pairs
 from refpop.populations.games.attribute import cluster_embeddings, reward_curve
 from refpop.populations.games.attribute_training import optimiser_for, train_speaker
 from refpop.runners.config.assembly import make_agents, make_exam, make_game, make_trainer
+from refpop.runners.config.listeners_assembly import make_speaker
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.parts import KINDS, keys_of
 from refpop.runners.config.reading import validate, with_values
@@ -308,8 +309,10 @@ def listeners(config, folder):
     training, test = setup.game("train"), setup.game("test")
     yield from map(setup.scores, setup.perceptions)
     for policy in config.policies:
-        if isinstance(speaker := setup.speaker(policy, training), EmbeddingSpeaker):
-            list(train_speaker(speaker, optimiser_for(speaker), training, setup.course(policy), config.seed))
+        if isinstance(speaker := make_speaker(config, policy, training), EmbeddingSpeaker):
+            list(
+                train_speaker(speaker, optimiser_for(speaker), training, setup.training(policy), config.seed)
+            )
             yield from speaker.network.state_dict().values()
         yield from reward_curve(speaker, test, keys.practice_games, keys.games, keys.episodes, 0).values()
         if found := cluster_embeddings(speaker, test, 1, keys.cluster_episodes, 0):
