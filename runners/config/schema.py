@@ -278,7 +278,7 @@ class Config(Setting):
 
     @property
     def test_distractors(self) -> int:
-        trained_on = getattr(self.game, "distractors", "batch")
+        trained_on: Any = getattr(self.game, "distractors", "batch")
         return self.evaluation.distractors or (USUAL_DISTRACTORS if trained_on == "batch" else trained_on)
 
     @property

@@ -124,7 +124,7 @@ def settled(config: Config, saved: Config | None = None) -> Config:
         if saved is None:
             return Source(start).defaults()
         begun = saved.agents[entry].start_from if entry < len(saved.agents) else None
-        return begun and _brought(saved, saved.agents[entry], begun.digest or "")
+        return _brought(saved, saved.agents[entry], begun.digest or "") if begun else None
 
     if not config.typed or not (
         saved or any(k.start_from and not k.start_from.digest for k in config.agents)
