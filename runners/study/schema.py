@@ -39,12 +39,13 @@ def _listed(given: Any) -> Any:
 
 
 class ConditionKeys(Section):
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
     name: Name
     """Its name in the tables. Every other key is a dotted config key, with its value."""
 
 
 class Study(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # in Python, `control` may be a grid's number
     base: Any
     """A config's keys, or the path of a config file, from the study's own folder."""
     seeds: Annotated[

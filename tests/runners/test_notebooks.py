@@ -155,7 +155,7 @@ def test_a_script_needs_no_guard_and_a_notebook_no_file(features, tmp_path, star
 
 
 def test_the_attribute_game_runs_in_a_study(tmp_path):
-    keys = {"base": LISTENERS, "seeds": [1], "grid": {"speaker.epsilon": [0.1, 1]}, "control": "0.1"}
+    keys = {"base": LISTENERS, "seeds": [1], "grid": {"speaker.epsilon": [0.1, 1]}, "control": 0.1}
     with pytest.raises(InputError, match="none of the policies is epsilon-greedy"):
         study(keys, {"policies": "active"}, out=tmp_path)
     results = study(keys, out=tmp_path, quiet=True)

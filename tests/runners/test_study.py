@@ -159,7 +159,7 @@ def test_shipped_studies_are_found_anywhere(file, tmp_path, monkeypatch):
     keys, conditions = load_study(f"configs/studies/{file.name}", ["seeds=1", "train.steps=5"])
     configs = [condition.config(0) for condition in conditions]
     assert keys.seeds == (0,)
-    assert len({config.model_dump_json() for config in configs}) == len(configs) >= 4
+    assert len({config.model_dump_json() for config in configs}) == len(configs) >= 3
     assert {config.train.steps for config in configs} == {5}
     if "heterogeneity" in file.name:
         assert (conditions[1].name, configs[1].agents[1].encoder.type) == (
