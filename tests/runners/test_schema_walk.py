@@ -22,6 +22,7 @@ from refpop.common.errors import InputError
 from refpop.populations.evaluation import all_pairs
 from refpop.populations.games.attribute import cluster_embeddings, reward_curve
 from refpop.populations.games.attribute_training import optimiser_for, train_speaker
+from refpop.runners.api import train
 from refpop.runners.config.assembly import make_agents, make_exam, make_game, make_trainer
 from refpop.runners.config.listeners_assembly import make_speaker
 from refpop.runners.config.listeners_schema import ListenersConfig
@@ -143,6 +144,7 @@ VALUES = {
         2,
         REBORN | {"generations.imitate": True, "generations.imitation_steps": 1},
     ),
+    "a.start_from": ({"run": "earlier", "agent": "b"},),
     "a.name": ("c",),
     "a.count": (2,),
     "a.roles": ("sender",),
@@ -286,6 +288,7 @@ def tiny_data(tmp_path_factory):
         patch.setenv("REFPOP_CACHE", str(root / "cache"))
         patch.setattr("refpop.agents.encoders.lessons.MIN_BATCHES_PER_EPOCH", 2)
         patch.setattr("refpop.agents.encoders.trunks.PRETRAINING_EPOCHS", 0.1)
+        train(BASES[Config], out="earlier", quiet=True)
         yield root
 
 
