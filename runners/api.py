@@ -19,6 +19,7 @@ from refpop.runners.saved import Run
 from refpop.runners.saved_listeners import ListenersRun
 from refpop.runners.shell import check_source, study_folder
 from refpop.runners.store.folder import RunFolder
+from refpop.runners.store.trust import trust_sources
 from refpop.runners.study.passing import as_typed
 from refpop.runners.study.running import run_study
 from refpop.runners.study.saved import StudyResults
@@ -141,4 +142,7 @@ def _config(kind: type[S], config: Source, changes: Changes, values: Mapping[str
     if not isinstance(config, Mapping):
         check_source(kind, Path(config), trust)
     tree = dict(config) if isinstance(config, Mapping) else read_tree(config)
-    return validate(kind, with_values(tree, {**(changes or {}), **values}))
+    checked = validate(kind, with_values(tree, {**(changes or {}), **values}))
+    if trust and isinstance(checked, Config):
+        trust_sources(agent.start_from.run for agent in checked.agents if agent.start_from)
+    return checked

@@ -27,6 +27,7 @@ from refpop.runners.config.schema import Config, Setting
 from refpop.runners.listeners import check_listeners
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.report.text import slug
+from refpop.runners.starting import apart_from_sources
 from refpop.runners.store.folder import RunFolder, read_json
 from refpop.runners.study.jobs import Job
 from refpop.runners.study.passing import in_a_notebook, packed
@@ -119,6 +120,8 @@ def _code_and_weights(config: Config | ListenersConfig) -> object:
 
 
 def _games(config: Config | ListenersConfig, images: ImageSet) -> str:
+    if isinstance(config, Config):  # images that an agent from another run has seen leave the test
+        images = apart_from_sources(config, images)[0]
     test = images.splits["test"]
     shown = [images.pictures[image].digest for image in test]
     if isinstance(config, ListenersConfig):

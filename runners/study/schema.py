@@ -18,6 +18,7 @@ from refpop.runners.config.origin import leaves
 from refpop.runners.config.reading import find_config, read_tree, validate, with_overrides, with_values
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import Name, OneOrMore, Section
+from refpop.runners.config.sources import settled
 from refpop.runners.study.figures import check_metrics
 from refpop.runners.study.passing import Passed
 
@@ -79,7 +80,7 @@ class Condition:
     def config(self, seed: int) -> Config | ListenersConfig:
         try:
             tree = with_values(self.tree, {"seed": seed})
-            return validate(Config, tree) if self.kind is Config else validate(ListenersConfig, tree)
+            return settled(validate(Config, tree)) if self.kind is Config else validate(ListenersConfig, tree)
         except InputError as error:
             raise InputError(f"condition '{self.name}': {error}") from None
 

@@ -104,6 +104,16 @@ def test_resuming_keeps_runs_that_other_code_made(finished, features, tmp_path, 
     assert StudyResults(out / "earlier/1").pairs().accuracy.equals(finished.pairs().accuracy)
 
 
+def test_an_agent_from_another_seeds_run_is_not_compared_like_for_like(finished, features, tmp_path):
+    start = {"run": finished.run("clear-5", 1).folder.path, "agent": "a-1"}
+    base = STUDY["base"] | {"agents": [{"name": "a"}, {"name": "b"}]}
+    conditions = {"new": {}, "old": {"agents.a.start_from": start}}
+    keys = {"base": base, "seeds": 1, "conditions": conditions, "control": "new"}
+    results = study(keys, {"game.vocab_size": 5}, data=features, out=tmp_path, quiet=True)
+    assert not results.failures
+    assert "not like for like" in (tmp_path / "results.md").read_text()
+
+
 def test_parts_and_whole_sections_get_a_column_of_words():
     learners = {"hot": {"type": "gumbel", "temperature": 3}, "usual": "gumbel"}
     grid = {"agents.*.sender": ["gru"], "agents.a.learner": learners, "train.lr": ["1e-3"]}
