@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,5 +55,7 @@ class Items:
         return self.splits["train"] if self.views is None else self.views[self.splits["train"]].flatten()
 
     def to(self, device: torch.device) -> "Items":
-        tensors = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        tensors: dict[str, Any] = {
+            name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
         return replace(self, splits={name: rows.to(device) for name, rows in self.splits.items()}, **tensors)

@@ -127,7 +127,7 @@ class Greedy(Player):
         queries = self._queries(message)
         keys = self._memo("keys", lambda: receiver.see(self.see(pool).features), pool)
         if len(queries) * len(keys) <= PRODUCTS_PER_LOOK_UP * slots.numel():
-            return (queries @ keys.T)[said[:, None], slots]  # type: ignore[no-any-return]
+            return (queries @ keys.T)[said[:, None], slots]
         # Among many images, most of those products would never be looked at.
         games = max(1, CANDIDATES_PER_PASS // slots.shape[1])
         parts = zip(said.split(games), slots.split(games), strict=True)

@@ -201,7 +201,8 @@ def options_of(part: Callable[..., Any], kind: str, base: type[Section] = Sectio
     fields: dict[str, Any] = {}
     builders = [vars(each)["__init__"] for each in getattr(part, "__mro__", ()) if "__init__" in vars(each)]
     for number, builder in enumerate(builders or [part]):
-        if number and getattr(builder, "__module__", "torch.").startswith("torch."):
+        module = str(getattr(builder, "__module__", "torch."))  # `object.__init__` has none
+        if number and module.startswith("torch."):
             break
         try:
             parameters = list(inspect.signature(builder, eval_str=True).parameters.values())
@@ -211,7 +212,7 @@ def options_of(part: Callable[..., Any], kind: str, base: type[Section] = Sectio
         for each in positional[bool(builders) + KINDS[kind].arguments :] + [
             p for p in parameters if p.kind is p.KEYWORD_ONLY
         ]:
-            ours = getattr(builder, "__module__", "").startswith("refpop.")
+            ours = module.startswith("refpop.")
             wanted, field = _field(each, own=not ours)
             # Our own arguments without help are no keys: refpop supplies them.
             supplied = not field.description if ours else (kind, each.name) in SUPPLIED
