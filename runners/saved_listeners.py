@@ -80,7 +80,7 @@ class ListenersRun:
         if self.folder.history.exists():
             return curve_rows(self.folder)
         # Format 1 kept its curves in the checkpoints alone.
-        files = {policy: self.folder.checkpoint(policy) for policy in self.config.policies}
+        files = {str(policy): self.folder.checkpoint(policy) for policy in self.config.policies}
         curves = {name: load_checkpoint(file, nn.Module()) for name, file in files.items() if file.exists()}
         steps = range(1, self.config.speaker.updates + 1)
         return [{"step": step, **found} for step in steps if (found := training_points(curves, step))]
@@ -103,9 +103,9 @@ class ListenersRun:
                     "episode": episode,
                     "cluster": int(game.cluster[dealt.listener[episode]]),
                     "practice_game": number + 1,
-                    "target": images.pictures[dealt.target[number, episode]].name,
-                    "confounder": images.pictures[dealt.confounder[number, episode]].name,
-                    "attribute": images.attribute_names[named[number, episode]],
+                    "target": images.pictures[int(dealt.target[number, episode])].name,
+                    "confounder": images.pictures[int(dealt.confounder[number, episode])].name,
+                    "attribute": images.attribute_names[int(named[number, episode])],
                     "reward": float(rewards[number, episode]),
                 }
                 for episode, number in np.ndindex(episodes, games)
