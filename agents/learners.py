@@ -21,7 +21,7 @@ class Feedback(NamedTuple):
 
 def add_gumbel_noise(logits: Tensor, generator: torch.Generator) -> Tensor:
     """The largest entry of the result is a sample from the softmax of the logits."""
-    return logits + gumbel(logits.shape, generator)
+    return gumbel(logits.shape, generator) + logits
 
 
 def log_probability(utterance: Utterance, heard: Tensor) -> Tensor:
@@ -90,9 +90,9 @@ class Gumbel(Learner):
         return float(self.first * (self.final / self.first) ** progress)
 
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
-        soft = (add_gumbel_noise(logits, generator) / self.temperature(progress)).softmax(-1)
+        soft = (add_gumbel_noise(logits, generator) * (1 / self.temperature(progress))).softmax(-1)
         fixed = soft.detach()
-        return greedy(fixed) + (soft - fixed)
+        return (soft - fixed).add_(greedy(fixed))
 
     @torch.no_grad()
     def readings(self, progress: float) -> dict[str, float]:

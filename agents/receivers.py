@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from refpop.agents.layers import Affine, Cell, GRUCell
-from refpop.agents.lstm import LSTMCell
+from refpop.agents.layers import Affine, Cell, GRUCell, LSTMCell
 from refpop.agents.senders import Embedding, Hidden, Published
 from refpop.envs.channel import END, Channel
 

@@ -7,8 +7,7 @@ from typing import Annotated, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from refpop.agents.layers import Affine, Cell, GRUCell, standardise
-from refpop.agents.lstm import LSTMCell
+from refpop.agents.layers import Affine, Cell, GRUCell, LSTMCell, product, standardise
 from refpop.common.options import Size
 from refpop.envs.channel import Channel
 
@@ -90,7 +89,7 @@ class RecurrentSender(Sender):
         logits = []
         for position in range(self.length):
             if position:
-                previous = symbols[-1] @ self.embedding
+                previous = product(symbols[-1], self.embedding)
             state = self.cell(previous, state)
             plain = (
                 self.speak(state[0]) if self.published else LOGIT_SCALE * self.speak(standardise(state[0]))

@@ -1,10 +1,14 @@
 """Random numbers for several pairs at once, each from its own stream, so that its company changes nothing."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+
+STOCK, LONGEST_STRETCH = 2**22, 2**17
 
 
 class Streams(torch.Generator):
@@ -36,7 +40,22 @@ def integers(low: int, high: int, shape: Sequence[int], generator: torch.Generat
 
 
 def gumbel(shape: Sequence[int], generator: torch.Generator) -> Tensor:
-    return uniform(shape, generator).clamp_(min=1e-20).log_().neg_().log_().neg_()
+    """On a CPU, drawing these took a tenth of a step. So each row is a random stretch of one long draw."""
+    streams = generator.rows if isinstance(generator, Streams) else [generator]
+    size = math.prod(shape) // len(streams)
+    if generator.device.type != "cpu" or size > LONGEST_STRETCH:
+        return _as_gumbel(uniform(shape, generator))
+    starts = (int(torch.randint(STOCK - size, (), generator=stream)) for stream in streams)
+    return torch.cat([_stock()[start : start + size] for start in starts]).view(shape)
+
+
+@cache
+def _stock() -> Tensor:
+    return _as_gumbel(uniform([STOCK], torch.Generator().manual_seed(0)))
+
+
+def _as_gumbel(draws: Tensor) -> Tensor:
+    return draws.clamp_(min=1e-20).log_().neg_().log_().neg_()
 
 
 def _draw(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from refpop.common.errors import InputError
 from refpop.common.streams import integers, uniform
@@ -95,13 +96,12 @@ class Channel:
         if not self.variable_length:
             return symbols, carried
         heard = self.heard(carried)[..., None]
-        end = (torch.arange(self.vocab_size, device=symbols.device) == END).to(symbols.dtype)
-        return end.lerp(symbols, heard), carried
+        return pad(1 - heard, (END, self.vocab_size - 1 - END)).addcmul_(symbols, heard), carried
 
     @staticmethod
     def heard(carried: Tensor) -> Tensor:
         """[..., L]: 1 where the sender's choice mattered: the message, and the symbol that ends it."""
-        return torch.nn.functional.pad(carried[..., :-1], (1, 0), value=1)
+        return pad(carried[..., :-1], (1, 0), value=1)
 
     def spell(self, symbols: Symbols) -> str:
         """One message as text."""

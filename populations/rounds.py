@@ -1,19 +1,22 @@
 """One batch of games for several pairs, and the gradients that it gives."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import filterfalse
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from refpop.agents.agent import Agent, LossTerm
+from refpop.agents.scripts import ScriptedSender
 from refpop.agents.stacking import opts_in, shape_of
 from refpop.common.hardware import Hardware, initialising
 from refpop.common.seeds import derive_seed
 from refpop.common.streams import Streams
+from refpop.common.threads import on_threads, thread_count
 from refpop.envs.pairing import Pair
 from refpop.populations.games.base import Game, Outcome, notes_on
 from refpop.populations.learning_players import Learning, Side, Team
@@ -26,6 +29,10 @@ LONGEST_EPISODE = 1.5
 # Pairs are played a group at a time, so memory does not grow with the population.
 PAIRS_PER_GROUP = {"cpu": 16}
 PAIRS_PER_GROUP_ELSEWHERE = 64
+# Weights times games, from which a role's products are worth sharing among torch's own threads.
+LARGE_ROLE = 30_000_000
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -66,27 +73,63 @@ class Rounds:
             if receiver := agent.receiver:
                 parts = [receiver, *([getattr(receiver, HEAD)] if hasattr(receiver, HEAD) else [])]
                 self.shapes[receiver] = shape_of(receiver, parts), agent.perception.concept_width
+        self._built_in = [all(map(_is_ours, nn.ModuleDict(agent.modules()).modules())) for agent in agents]
+        kinds = list(dict.fromkeys(self.shapes.values()))
+        self._kinds = [kinds.index(self.shapes[agent.speaker]) if agent.speaker else -1 for agent in agents]
+        weights = max(sum(weight.numel() for weight in module.parameters()) for module in self.shapes)
+        self._large = weights * schedule.batch_size >= LARGE_ROLE
 
-    def groups(self, pairs: Sequence[Pair]) -> list[list[Pair]]:
-        """Pairs that can be played at once."""
-        together: dict[Hashable, list[Pair]] = {}
-        mixed = vars(type(self.game)).get("mixes_shapes")
-        for pair in (pair for pair in sorted(pairs) if not self._plays_alone(pair)):
+    @property
+    def threads(self) -> int:
+        return thread_count() if self.hardware.device.type == "cpu" else 1
+
+    def spread(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """On our threads, unless torch's own suit the work better, or the device is no CPU."""
+        torchs = self._large and len(self.agents) < 2 * torch.get_num_threads()
+        return (
+            on_threads(work, items)
+            if self.hardware.device.type == "cpu" and not torchs
+            else list(map(work, items))
+        )
+
+    def learn(self, pairs: Sequence[Pair], step: int, measure: bool = False) -> list[Gradients]:
+        """Play the pairs, and leave each role's clipped gradient on its weights."""
+        learn = partial(self._learn, step=step, measure=measure)
+        ours = [pair for pair in sorted(pairs) if self._is_ours(pair)]
+        learned = self.spread(learn, self._groups(ours, self.threads))
+        # Users' code may draw on torch's global generator, as dropout does, so its groups take turns.
+        for group in self._groups(sorted(set(pairs) - set(ours)), 1):
+            with initialising(derive_seed(self.schedule.seed, "parts", step, *group[0])):
+                learned.append(learn(group))
+        return learned
+
+    def _groups(self, pairs: Sequence[Pair], threads: int) -> list[list[Pair]]:
+        """Pairs that can be played at once, with like senders together, shared out evenly among threads."""
+        mixes = vars(type(self.game)).get("mixes_shapes")
+        alike: dict[Hashable, list[Pair]] = {}
+        for pair in sorted(filterfalse(self._plays_alone, pairs), key=lambda pair: self._kinds[pair[0]]):
             roles = self.agents[pair[0]].speaker, self.agents[pair[1]].receiver
-            together.setdefault(mixed or tuple(self.shapes[role] for role in roles if role), []).append(pair)
-        size = PAIRS_PER_GROUP.get(self.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE)
-        groups = [each[i : i + size] for each in together.values() for i in range(0, len(each), size)]
-        return groups + [[pair] for pair in sorted(pairs) if self._plays_alone(pair)]
+            alike.setdefault(mixes or tuple(self.shapes[role] for role in roles if role), []).append(pair)
+        most, groups = PAIRS_PER_GROUP.get(self.hardware.device.type, PAIRS_PER_GROUP_ELSEWHERE), []
+        for each in alike.values():
+            count = min(len(each), threads * math.ceil(len(each) / most))
+            groups += [each[i * len(each) // count : (i + 1) * len(each) // count] for i in range(count)]
+        return groups + [[pair] for pair in pairs if self._plays_alone(pair)]
 
-    def learn(self, pairs: Sequence[Pair], step: int, measure: bool = False) -> Gradients:
-        """Play a group, and leave each role's clipped gradient on its weights."""
-        with initialising(derive_seed(self.schedule.seed, "parts", step, *pairs[0])):
-            outcome, sender, receiver = self.play(pairs, step)
-            speaking, listening = (self.agents[number] for number in pairs[0])
-            outcome = self._backward(outcome, sender, receiver, speaking, listening)
-            for role, agent in (("sender", speaking), ("receiver", listening)):
-                if agent.on_rewards and agent.update_probability:
-                    agent.on_rewards(role, outcome.reward.detach())
+    def _is_ours(self, pair: Pair) -> bool:
+        return (
+            _is_ours(self.game)
+            and not self._plays_alone(pair)
+            and all(self._built_in[agent] for agent in pair)
+        )
+
+    def _learn(self, pairs: Sequence[Pair], step: int, measure: bool) -> Gradients:
+        outcome, sender, receiver = self.play(pairs, step)
+        speaking, listening = (self.agents[number] for number in pairs[0])
+        outcome = self._backward(outcome, sender, receiver, speaking, listening)
+        for role, agent in (("sender", speaking), ("receiver", listening)):
+            if agent.on_rewards and agent.update_probability:
+                agent.on_rewards(role, outcome.reward.detach())
         most = self.training.max_gradient_norm or math.inf
         stacks = [each.stack for each in (*sender.stacks, *receiver.stacks)]
         norms = [(stack.members, stack.hand_out_gradients(most)) for stack in stacks]
@@ -199,6 +242,11 @@ class Rounds:
             name = getattr(getattr(term, "func", term), "__name__", type(term).__name__).strip("<>")
             costs[f"{name}_{number}" if name in costs else name] = term(about).float().expand_as(outcome.cost)
         return costs
+
+
+def _is_ours(part: object) -> bool:
+    built_in = type(part).__module__.startswith("refpop.") and not isinstance(part, ScriptedSender)
+    return built_in or isinstance(part, nn.ModuleList | nn.ModuleDict)
 
 
 def _rows(views: Tensor | None, seed: int, items: Tensor, other: bool = False) -> Tensor:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -16,6 +17,7 @@ from refpop.envs.pairing import Pair
 from refpop.populations.evaluation import Exam, all_pairs
 from refpop.populations.games.base import Game
 from refpop.populations.generations import renew
+from refpop.populations.optimiser import AdamW, Rates
 from refpop.populations.rounds import Rounds, Training
 from refpop.populations.schedule import Schedule
 
@@ -73,25 +75,25 @@ class Trainer:
         self.agents = [game.equip(agent.to(hardware.device), schedule.seed) for agent in agents]
         self.rounds = Rounds(self.agents, game, self.schedule, self.training, hardware)
         self.progress, self._stopping = Progress(), False
-        by_rate: dict[float, dict[Tensor, None]] = {}
-        for name in ("speaker", "receiver"):
-            for agent in (agent for agent in self.agents if name in agent.modules()):
-                weights = (weight for weight in agent.modules()[name].parameters() if weight.requires_grad)
-                by_rate.setdefault(agent.learning_rate or self.training.learning_rate, {}).update(
-                    dict.fromkeys(weights)
-                )
-        groups = [{"params": list(weights), "lr": rate, "peak": rate} for rate, weights in by_rate.items()]
-        # A perception may be pretrained, so it does not decay. One that agents share is updated once.
-        self._seeing = {
-            agent.perception: agent for agent in self.agents if list(agent.perception.parameters())
+        self._seeing = dict.fromkeys(
+            agent.perception for agent in agents if list(agent.perception.parameters())
+        )
+        # A perception may be pretrained, so it does not decay.
+        decays = {
+            "speaker": self.training.weight_decay,
+            "receiver": self.training.weight_decay,
+            "perception": 0,
         }
-        taken = {weight for weights in by_rate.values() for weight in weights}
-        for perception, agent in self._seeing.items():
-            own, rate = [w for w in perception.parameters() if w not in taken], agent.learning_rate
-            rate = rate or self.training.learning_rate
-            groups += [{"params": own, "lr": rate, "peak": rate, "weight_decay": 0.0}] * bool(own)
-            taken.update(own)
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.training.weight_decay, fused=True)
+        self.optimiser = AdamW(
+            {
+                weight: Rates(agent.learning_rate or self.training.learning_rate, decay)
+                for name, decay in decays.items()
+                for agent in self.agents
+                if name in agent.modules()
+                for weight in agent.modules()[name].parameters()
+                if weight.requires_grad
+            }
+        )
         self._unchecked: list[tuple[int, Sequence[nn.Module], Tensor]] = []
 
     def fit(self, validate_every: int = 100, patience: int | None = None) -> list[Stepped]:
@@ -144,8 +146,7 @@ class Trainer:
         """Update every pair once. With `measure`, return each pair's readings."""
         self._give_birth(step)
         readings: dict[Pair, dict[str, float]] = {}
-        for pairs in self.rounds.groups(self.schedule.pairs(step)):
-            gradients = self.rounds.learn(pairs, step, measure)
+        for gradients in self.rounds.learn(self.schedule.pairs(step), step, measure):
             readings |= gradients.readings
             self._unchecked += [(step, *each) for each in gradients.norms]
         for perception in self._seeing:
@@ -155,11 +156,9 @@ class Trainer:
             if chance < 1 and derive_rng(self.schedule.seed, "update", step, number).random() >= chance:
                 for module in agent.modules().values():
                     module.zero_grad()
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * self.schedule.rate_factor(step)
-        # Whoever sat out has no gradient, so Adam leaves its weights and its moments alone.
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        weights, shares = self.optimiser.weights, self.rounds.threads
+        update = partial(self.optimiser.step, rate_factor=self.schedule.rate_factor(step))
+        self.rounds.spread(update, [weights[share::shares] for share in range(shares)])
         return readings
 
     def check_finite(self) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from refpop.agents.agent import Agent
 from refpop.agents.encoders.weights import reading
+from refpop.populations.optimiser import AdamW
 from refpop.runners.store.folder import write_atomically
 
 
@@ -19,7 +20,10 @@ def weights_of(agents: Iterable[Agent]) -> nn.Module:
 
 
 def save_checkpoint(
-    path: Path, module: nn.Module, marks: Mapping[str, Any], optimiser: torch.optim.Optimizer | None = None
+    path: Path,
+    module: nn.Module,
+    marks: Mapping[str, Any],
+    optimiser: torch.optim.Optimizer | AdamW | None = None,
 ) -> None:
     """`marks` are numbers, or lists of them, to keep with the weights, such as the step."""
     tensors = {f"agents.{name}": value for name, value in module.state_dict().items()}
@@ -30,7 +34,7 @@ def save_checkpoint(
 
 
 def load_checkpoint(
-    path: Path, module: nn.Module, optimiser: torch.optim.Optimizer | None = None
+    path: Path, module: nn.Module, optimiser: torch.optim.Optimizer | AdamW | None = None
 ) -> dict[str, Any]:
     """Load those weights that `module` has, and the optimiser's state. Returns the marks."""
     sections: dict[str, dict[str, Tensor]] = {"agents": {}, "marks": {}, "optimiser": {}}

@@ -5,9 +5,8 @@ import torch
 from helpers import toy_population, weights_of
 from torch import nn
 
-from refpop.agents.layers import GRUCell
+from refpop.agents.layers import GRUCell, LSTMCell
 from refpop.agents.learners import Feedback, Gumbel, Reinforce
-from refpop.agents.lstm import LSTMCell
 from refpop.agents.senders import Utterance
 from refpop.populations.players import rate_features
 

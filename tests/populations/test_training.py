@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import pytest
@@ -189,7 +190,9 @@ class NoteWaits(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("sampling", ["uniform", "same_class"])
-def test_a_step_never_reads_a_value_back(sampling):
+def test_a_step_never_reads_a_value_back(sampling, monkeypatch):
+    monkeypatch.setattr(rounds, "on_threads", lambda work, items: list(map(work, items)))
+    monkeypatch.setattr("refpop.common.streams.LONGEST_STRETCH", 0)  # as on any other device
     agents = [
         {"name": "a", "count": 2, "listener_model": True},
         {"name": "b", "learner": "reinforce", "sender": "gru"},
@@ -241,3 +244,17 @@ def test_divergence_names_the_agent_where_it_began():
         InputError, match=r"^step 2: the loss of the sender of '[^']+' and the receiver of 'a-3' is"
     ):
         trainer.check_finite()
+
+
+def test_threads_change_nothing_but_rounding(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    weights = []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        entries = [{"name": "a", "count": 3}, {"name": "b", "learner": "reinforce", "listener_model": True}]
+        toy, agents = toy_population(entries, game=GAME, train=TRAIN)
+        trainer = toy.trainer(agents)
+        trainer.step(0)
+        weights.append([trainer.optimiser.state[weight]["exp_avg"] for weight in trainer.optimiser.weights])
+        assert torch.get_num_threads() == threads
+    torch.testing.assert_close(*weights, atol=1e-6, rtol=1e-3)
