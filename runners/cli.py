@@ -17,6 +17,7 @@ from refpop.runners.config.sections import absolute
 from refpop.runners.report.text import printable
 from refpop.runners.shell import load_any, on_terminal, opened, prepare, study_folder, watched
 from refpop.runners.store.folder import RunFolder
+from refpop.runners.study.launching import launcher
 from refpop.runners.study.schema import load_study
 
 app = typer.Typer(
@@ -120,6 +121,8 @@ def study(
     values = {key: value for key, value in (("device", device), ("data.path", data)) if value}
     keys, conditions = load_study(file, overrides or (), values)
     out = study_folder(conditions, out, file.stem, resume)
+    if not cluster:
+        launcher()
 
     from refpop.runners.report.summaries import summarise_study
     from refpop.runners.study.running import run_study

@@ -38,7 +38,9 @@ from refpop.runners.store.folder import RunFolder, merge_last_records, read_json
 from refpop.runners.store.starts import load_start, starting_weights
 
 
-def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Terminal) -> dict[str, Any]:
+def run_population(
+    config: Config, folder: RunFolder, resume: bool, terminal: Terminal, pictures: bool = True
+) -> dict[str, Any]:
     """Train, test, and return what `results.json` holds."""
     encoders, schedule, notes = _prepare(folder.check(config, resume), folder, terminal)
     config, encoders = encoders.config, _with_classes(encoders, folder)
@@ -60,7 +62,9 @@ def run_population(config: Config, folder: RunFolder, resume: bool, terminal: Te
         start(
             callbacks, folder, trainer, {agent.name: agent for agent in trainer.agents}, trainer.progress.step
         )
-        with closing(Board(folder, list(config.numbers), game.chance() or 0, trainer.progress.step)) as board:
+        with closing(
+            Board(folder, list(config.numbers), game.chance() or 0, trainer.progress.step, pictures)
+        ) as board:
             if not ended:
                 _train(encoders, trainer, folder, board, callbacks, terminal)
             best = load_checkpoint(folder.checkpoint("best"), weights_of(trainer.agents))

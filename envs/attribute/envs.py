@@ -11,7 +11,7 @@ from refpop.datasets.imageset import Indices
 from refpop.envs.adapters.gymnasium import SingleAdapter, VectorAdapter
 from refpop.envs.adapters.pettingzoo import AECAdapter, ParallelAdapter
 from refpop.envs.attribute.game import AttributeEpisodes, AttributeSetup
-from refpop.envs.attribute.rules import Scores, reward, simulated_choice
+from refpop.envs.attribute.rules import Floats, reward, simulated_choice
 from refpop.envs.partners import unbatch
 
 
@@ -88,7 +88,7 @@ class SpeakerEpisodes(AttributeEpisodes):
         self.start(seed)
         return self.speakers_view()
 
-    def play(self, actions: Any) -> tuple[Any | None, Scores]:
+    def play(self, actions: Any) -> tuple[Any | None, Floats]:
         attribute, episodes, number = actions, self.episodes, self.number
         choice = simulated_choice(*self.game.rules.hear(episodes, number, attribute), episodes.guess[number])
         rewards = reward(choice, episodes.position[number])

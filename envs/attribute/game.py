@@ -12,7 +12,7 @@ from refpop.datasets.attributes import with_attributes
 from refpop.datasets.imageset import ImageSet, Indices
 from refpop.envs.actions import checked
 from refpop.envs.adapters.protocols import Spaces
-from refpop.envs.attribute.rules import AttributeGame, Scores, hard_attributes
+from refpop.envs.attribute.rules import AttributeGame, Floats, hard_attributes
 from refpop.envs.images import Data, choose_images
 from refpop.envs.observations import Observed, by_role, make_observer
 from refpop.envs.rendering import present, render_game
@@ -67,7 +67,7 @@ class AttributeSetup:
         self.rules = AttributeGame(images, split, tables[0], tables[1], hard, per_cluster, population_seed)
         self.images, self.games, self.attributes = images, games, self.rules.attributes
 
-    def blank(self, role: str) -> dict[str, Scores]:
+    def blank(self, role: str) -> dict[str, Floats]:
         zeros = np.zeros(self.attributes, np.float32)
         if role == "speaker":
             return {"difference": zeros, "last_game": zeros.copy()}
@@ -101,11 +101,11 @@ class AttributeEpisodes:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         self.episodes, self.number = self.game.rules.deal(self.count, self.game.games, self._rng), 0
-        self._last: tuple[Indices, Scores] | None = None
+        self._last: tuple[Indices, Floats] | None = None
         if seed is not None or not self._shown:
             self.show(None, None)
 
-    def speakers_view(self) -> dict[str, Scores]:
+    def speakers_view(self) -> dict[str, Floats]:
         last_game = np.zeros((self.count, self.game.attributes), np.float32)
         if self._last:
             last_game[np.arange(self.count), self._last[0]] = self._last[1]
@@ -114,7 +114,7 @@ class AttributeEpisodes:
     def show(self, attribute: Indices | None, choice: Indices | None) -> None:
         self._shown = self.episodes, self.number, attribute, choice
 
-    def finish_game(self, attribute: Indices, choice: Indices, rewards: Scores) -> None:
+    def finish_game(self, attribute: Indices, choice: Indices, rewards: Floats) -> None:
         self.show(attribute, choice)
         self._last, self.number = (attribute, rewards), self.number + 1
 

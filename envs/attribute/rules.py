@@ -16,7 +16,7 @@ from refpop.common.seeds import derive_rng
 from refpop.datasets.attributes import attribute_types
 from refpop.datasets.imageset import ImageSet, Indices
 
-Scores = NDArray[np.float32]
+Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 Games = int | slice  # which of an episode's games
 
@@ -66,8 +66,8 @@ class AttributeGame:
         self,
         images: ImageSet,
         split: str,
-        speaker_scores: Scores,
-        listener_scores: Scores,
+        speaker_scores: Floats,
+        listener_scores: Floats,
         hard: Flags,
         per_cluster: int,
         seed: int,
@@ -94,12 +94,12 @@ class AttributeGame:
         distracted = rng.random(shape) < GUESSES_WHEN_MISUNDERSTOOD
         return Episodes(listener, *_distinct_pairs(self.pool, shape, rng), position, distracted, guess)
 
-    def differences(self, episodes: Episodes, game: Games) -> Scores:
+    def differences(self, episodes: Episodes, game: Games) -> Floats:
         """[..., B, A]: all that the speaker sees: its scores for the target less the confounder's."""
         scores = self.speaker_scores
         return scores.take(episodes.target[game], 0) - scores.take(episodes.confounder[game], 0)
 
-    def hear(self, episodes: Episodes, game: Games, attribute: Indices) -> tuple[Scores, Scores]:
+    def hear(self, episodes: Episodes, game: Games, attribute: Indices) -> tuple[Floats, Floats]:
         """All that the listener has, each [..., B]: the speaker's claim, and its own view.
 
         The claim is 1 if the target has more of the attribute and -1 if less. The view is the listener's
@@ -112,18 +112,18 @@ class AttributeGame:
         tells = (np.abs(own) >= self.thresholds.take(lost)) & ~(lost & episodes.distracted[game])
         return claim, np.where(episodes.position[game], -own, own) * tells
 
-    def play(self, episodes: Episodes, game: Games, attribute: Indices) -> Scores:
+    def play(self, episodes: Episodes, game: Games, attribute: Indices) -> Floats:
         """The rewards [..., B] for naming `attribute` to the simulated listeners."""
         choice = simulated_choice(*self.hear(episodes, game, attribute), episodes.guess[game])
         return reward(choice, episodes.position[game])
 
 
-def simulated_choice(claim: Scores, view: Scores, guess: Indices) -> Indices:
+def simulated_choice(claim: Floats, view: Floats, guess: Indices) -> Indices:
     agreement = claim * view
     return np.where(agreement == 0, guess, agreement < 0)
 
 
-def reward(choice: Any, position: Any) -> Scores:
+def reward(choice: Any, position: Any) -> Floats:
     return np.where(choice == position, np.float32(1), np.float32(-1))
 
 

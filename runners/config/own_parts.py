@@ -22,7 +22,7 @@ from refpop.common.errors import InputError
 from refpop.runners.config.own_imports import import_own, places_of
 
 # Objects passed from Python, by the path that stands for them in the config.
-_PASSED: dict[str, Any] = {}
+PASSED: dict[str, Any] = {}
 # What the user has trained with or trusted in this process, in case their home cannot be written.
 _REMEMBERED: set[str] = set()
 _PATH = re.compile(r"(\w+(?:\.\w+)*):([\w.<>]+)(#\d+)?")
@@ -35,7 +35,7 @@ def import_path_of(part: Any) -> str:
         raise ValueError(f"{part!r} is not a part; give a name, an import path, a class or a function")
     path = f"{named.__module__}:{named.__qualname__}"
     paths = (f"{path}#{number}" if number > 1 else path for number in itertools.count(1))
-    return next(path for path in paths if _PASSED.setdefault(path, part) is part)
+    return next(path for path in paths if PASSED.setdefault(path, part) is part)
 
 
 def short_name(path: str) -> str:
@@ -44,7 +44,7 @@ def short_name(path: str) -> str:
 
 def load_part(path: str, where: str, base: type | None = None) -> Any:
     """The object at `module:Name`. With `base`, it must be a subclass of that."""
-    part = _PASSED.get(path)
+    part = PASSED.get(path)
     if part is None:
         module, name = _split(path, where)
         try:

@@ -16,9 +16,11 @@ from refpop.runners.store.folder import RunFolder, read_history, write_atomicall
 
 
 class Board:
-    def __init__(self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int) -> None:
+    def __init__(
+        self, folder: RunFolder, names: Sequence[str], chance: float, steps_done: int, pictures: bool = True
+    ) -> None:
         """Forgets whatever came after `steps_done`, and shows the rest again."""
-        self.names, self.chance = names, chance
+        self.names, self.chance, self.pictures = names, chance, pictures
         records = [record for record in read_history(folder) if record["step"] <= steps_done]
         write_atomically(folder.history, "".join(json.dumps(record) + "\n" for record in records).encode())
         self._history = folder.history.open("ab")
@@ -55,6 +57,6 @@ class Board:
     def _show(self, record: dict[str, Any]) -> None:
         for tag, value in record["points"].items():
             self.writer.add_scalar(tag, value, record["step"], record["time"])
-        if record["validation"]:
+        if record["validation"] and self.pictures:
             accuracies = {(sender, receiver): accuracy for sender, receiver, accuracy in record["validation"]}
             self.cross_play("validation", accuracies, record["step"])

@@ -65,8 +65,9 @@ def _test(encoders: Encoders, trainer: Trainer, step: int, board: Board) -> dict
     means = {name: fmean(each[name] for each in scores.values()) for name in scores[pairs[0]]}
     accuracies = {pair: each["accuracy"] for pair, each in scores.items()}
     never_met = set(pairs) - schedule.met_before(step)
-    board.cross_play("test", accuracies, step, never_met)
-    board.picture("games/test", sample_games(exam, agents, pairs, encoders.images), step)
+    if board.pictures:
+        board.cross_play("test", accuracies, step, never_met)
+        board.picture("games/test", sample_games(exam, agents, pairs, encoders.images), step)
     return {
         **describe_pairs(agents, accuracies, never_met, schedule.unconnected(sorted(never_met), step)),
         "readings": {
@@ -85,7 +86,7 @@ def _language(
     encoders: Encoders, agents: Sequence[Agent], step: int, folder: RunFolder, board: Board
 ) -> dict[str, Any] | None:
     recorder = Recorder(encoders, "test")
-    for kind, agent, figure in language_figures(recorder, agents):
+    for kind, agent, figure in language_figures(recorder, agents) if board.pictures else ():
         picture = as_file(figure)
         write_atomically(folder.path / "figures" / f"{kind}-{agent.number}-{slug(agent.name)}.png", picture)
         board.picture(f"{kind}/{agent.name}", from_file(picture), step)

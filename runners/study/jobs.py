@@ -38,6 +38,7 @@ class Job:
     newcomers: tuple[NewcomerKeys, ...]
     games: str = ""  # equal for jobs that are tested on the same games
     parts: Mapping[str, bytes] = field(default_factory=dict)  # those that a worker could not import
+    pictures: bool = False
 
     @property
     def finished(self) -> bool:
@@ -71,7 +72,7 @@ def _finish(job: Job) -> None:
         run_listeners(validate(ListenersConfig, job.config), job.folder, True, Terminal(quiet=True))
         return
     config = validate(Config, job.config)
-    run_population(config, job.folder, True, Terminal(quiet=True))
+    run_population(config, job.folder, True, Terminal(quiet=True), job.pictures)
     for keys in job.newcomers:
         if not (file := job.newcomer_files[keys.label]).exists():
             newcomer(Run(job.folder.path, config.data.path, config.device), keys, file.parent)

@@ -10,7 +10,7 @@ import cloudpickle
 
 from refpop.common.errors import InputError
 from refpop.runners.config.own_parts import (
-    _PASSED,
+    PASSED,
     import_path_of,
     load_part,
     module_of,
@@ -49,7 +49,7 @@ def packed(keys: object) -> dict[str, bytes]:
     """The parts in these keys that a worker could not import, by path."""
     parcels = {}
     for path in (part["type"] for part in parts_in(keys)):
-        if path in _PASSED or module_of(path) == "__main__":
+        if path in PASSED or module_of(path) == "__main__":
             try:
                 parcels[path] = cloudpickle.dumps(load_part(path, "part"))
             except (pickle.PicklingError, TypeError, RuntimeError) as error:
@@ -62,7 +62,7 @@ def packed(keys: object) -> dict[str, bytes]:
 
 def unpack(parcels: Mapping[str, bytes]) -> None:
     """Each run gets copies of its own. They come from the user's process, and never from a file."""
-    _PASSED.update({path: pickle.loads(parcel) for path, parcel in parcels.items()})
+    PASSED.update({path: pickle.loads(parcel) for path, parcel in parcels.items()})
 
 
 def in_a_notebook() -> bool:

@@ -66,7 +66,7 @@ def plan(
                 _code_and_weights(config),
                 [hash_of(each.hex()) for each in parts.values() if in_a_notebook()],
             )
-            key = hash_of(settings, identity(images), code)
+            key = hash_of(settings, identity(images), code, study.pictures)
             name = f"{slug(condition.name)}-{hash_of(condition.name)[:4]}"
             folder = RunFolder(out / "runs" / name / f"seed-{seed}-{key[:8]}", out / "weights")
             if path := (begun or {}).get((condition.name, seed)):
@@ -81,6 +81,7 @@ def plan(
                 study.newcomers,
                 _games(config, images),
                 parts | packed(joining),
+                study.pictures,
             )
         if seed == study.seeds[0]:
             _check_effects(conditions, configs, [loaded[config.data] for config in configs], terminal)

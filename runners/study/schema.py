@@ -63,6 +63,8 @@ class Study(Section):
     """Table columns. By default `test_accuracy`, `topsim_shared` and `message_entropy`, or rewards."""
     newcomers: tuple[NewcomerKeys, ...] = ()
     """Newcomers that join each finished run."""
+    pictures: bool = False
+    """Whether each run draws `figures/` and TensorBoard's pictures, which take longer than a small run."""
 
 
 @dataclass(frozen=True)

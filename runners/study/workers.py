@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
@@ -20,6 +20,7 @@ from refpop.common.cores import cores
 from refpop.common.errors import InputError
 from refpop.runners.interrupts import handle_signals, interruptible, stop_if_asked, stopping_when
 from refpop.runners.study.jobs import Job, do
+from refpop.runners.study.launching import launcher, set_environment
 
 Outcomes = Iterator[tuple[Job, str | None]]  # each with why it failed
 CONNECTION_SECONDS = 10
@@ -55,14 +56,16 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
     waiting, idle = list(reversed(jobs)), list(reversed(range(workers)))
     running: dict[Future[str | None], tuple[Job, int]] = {}
     pools: dict[int, ProcessPoolExecutor] = {}
-    spawning = multiprocessing.get_context("spawn")
-    listening, speaking = spawning.Pipe(duplex=False)
+    context = launcher(on_gpu=any(map(_gpus_for, jobs)))
+    listening, speaking = context.Pipe(duplex=False)
     try:
         while waiting or running:
             while waiting and idle:
                 job, worker = waiting.pop(), idle.pop()
                 if worker not in pools:
-                    pools[worker] = ProcessPoolExecutor(1, spawning, _heed_parent, (listening,))
+                    pools[worker] = ProcessPoolExecutor(
+                        1, context, _heed_parent, (listening, dict(os.environ))
+                    )
                 with _without_main():
                     running[pools[worker].submit(_do_until_told, on_its_gpu(job, worker))] = job, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -91,7 +94,7 @@ def _without_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _heed_parent(listening: connection.Connection) -> None:
+def _heed_parent(listening: connection.Connection, variables: Mapping[str, str]) -> None:
     """The parent closes a pipe to say stop, since on Windows a signal would end a worker on the spot."""
 
     def watch() -> None:
@@ -103,6 +106,7 @@ def _heed_parent(listening: connection.Connection) -> None:
             parent.join()
             os._exit(1)
 
+    set_environment(variables)  # a forked worker has those from before the first study
     handle_signals(lambda *_: None)  # between jobs there is nothing to stop
     threading.Thread(target=watch, daemon=True).start()
 

@@ -72,6 +72,27 @@ def test_a_study_writes_figures_tables_and_curves(local):
     assert (out / "curves.png").stat().st_size > 10_000
 
 
+def test_runs_draw_pictures_only_if_asked_and_their_figures_stay_the_same(local, features, tmp_path):
+    file = write_study(tmp_path, seeds=1, grid={"game.vocab_size": [12]}, control=None, pictures=True)
+    assert study(file, features, tmp_path / "out") == 0
+    assert list(tmp_path.glob("out/runs/*/*/figures/vocabulary-*.png"))
+    assert not list(local.glob("out/runs/*/*/figures"))
+    assert figures_of(tmp_path / "out").items() <= figures_of(local / "out").items()
+
+
+def test_workers_get_the_environment_as_it_is_now(local, features, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PAPER", "A4")
+    (tmp_path / "printer_parts.py").write_text(
+        PARTS.replace('"out of paper"', '__import__("os").environ["PAPER"]')
+    )
+    file = write_study(
+        tmp_path, seeds=1, grid={"callbacks": {"printing": "printer_parts:Breaks"}}, control=None
+    )
+    assert study(file, features, tmp_path / "out") == 1
+    assert "RuntimeError: A4" in (tmp_path / "out" / "study.json").read_text()
+
+
 def test_finished_runs_are_skipped_and_changed_or_failed_ones_stop_no_others(
     local, features, monkeypatch, capsys
 ):
