@@ -17,9 +17,9 @@ from refpop.runners.report.summaries import summarise_study
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.saved import Run
 from refpop.runners.saved_listeners import ListenersRun
-from refpop.runners.shell import check_source, study_folder
+from refpop.runners.shell import study_folder
 from refpop.runners.store.folder import RunFolder
-from refpop.runners.store.trust import trust_sources
+from refpop.runners.store.trust import check_trust_of_file, trust_sources
 from refpop.runners.study.passing import as_typed
 from refpop.runners.study.running import run_study
 from refpop.runners.study.saved import StudyResults
@@ -140,9 +140,9 @@ def _stem(config: Source, otherwise: str) -> str:
 
 def _config(kind: type[S], config: Source, changes: Changes, values: Mapping[str, str], trust: bool) -> S:
     if not isinstance(config, Mapping):
-        check_source(kind, Path(config), trust)
+        check_trust_of_file(kind, Path(config), trust)
     tree = dict(config) if isinstance(config, Mapping) else read_tree(config)
     checked = validate(kind, with_values(tree, {**(changes or {}), **values}))
-    if trust and isinstance(checked, Config):
-        trust_sources(agent.start_from.run for agent in checked.agents if agent.start_from)
+    if trust:
+        trust_sources(checked)
     return checked

@@ -53,7 +53,7 @@ def rehearse_listeners(config: ListenersConfig, folder: RunFolder, terminal: Ter
 
 
 def check_listeners(parts: AttributeParts, folder: RunFolder) -> Needs:
-    make_callbacks(parts.config.own_code)
+    make_callbacks(parts.config)
     shapes = {each.trunk: measure_encoder(each) for each in dict.fromkeys(parts.perceptions.values())}
     needs = estimate_listeners(parts.config, parts.hard, shapes)
     check_room(needs, CPU.device, folder.path, "use fewer listeners or episodes")
@@ -71,7 +71,7 @@ def run_listeners(
         if folder.results.exists():
             return read_json(folder.results)
         terminal.say(f"Writing to {folder.path}")
-        game, callbacks = parts.game("train"), make_callbacks(config.own_code)
+        game, callbacks = parts.game("train"), make_callbacks(config)
         perception = {role: _keep_scores(parts, role, folder) for role in parts.perceptions}
         speakers: dict[str, AttributeSpeaker] = {
             policy: make_speaker(config, policy, game) for policy in config.policies

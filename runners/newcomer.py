@@ -17,7 +17,7 @@ from refpop.populations.schedule import Schedule
 from refpop.runners.config.assembly import make_agents, make_exam, make_trainer, newborn
 from refpop.runners.config.checks import check_run
 from refpop.runners.config.encoders import Encoders
-from refpop.runners.config.newcomer_schema import NewcomerKeys, newcomer_config
+from refpop.runners.config.newcomer_schema import NewcomerKeys, check_on_features, newcomer_config
 from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
 from refpop.runners.report.curve_figures import newcomer_curves
@@ -46,13 +46,8 @@ def newcomer(run: Run, keys: NewcomerKeys, out: Path) -> dict[str, Any]:
     config = newcomer_config(run.config, keys)
     encoders = Encoders(config, run.encoders.views, run.hardware, run.track)
     given = config.agents[0]
-    if run.images.arrays and (
-        "vision" in keys.agent or ("encoder" in keys.agent and given.encoder.type != "precomputed")
-    ):
-        raise InputError(
-            "newcomer: this run learned from precomputed features, so an encoder or vision can have no "
-            "effect; leave it out"
-        )
+    if run.images.arrays:
+        check_on_features(keys, config)
     threshold = _threshold(run, keys)
     encoders.trunks.update(
         {vision: trunk for vision, trunk in run.encoders.trunks.items() if vision in encoders.trunks}

@@ -11,13 +11,13 @@ import typer
 
 from refpop.common.disk import writing
 from refpop.common.errors import InputError
-from refpop.runners.config.listeners_schema import ListenersConfig, kind_of
+from refpop.runners.config.listeners_schema import kind_of
 from refpop.runners.config.reading import differences, load_config, read_tree
 from refpop.runners.config.schema import Config, Setting
 from refpop.runners.interrupts import Terminated, interruptible
 from refpop.runners.report.screen import forgiving
 from refpop.runners.store.folder import FREE_TO_CHANGE, RUNS, RunFolder, read_json
-from refpop.runners.store.trust import check_trust, check_trust_of_file
+from refpop.runners.store.trust import check_trust_of_file, trust_sources
 from refpop.runners.study.schema import MANIFEST, Condition, Study, load_study
 
 if TYPE_CHECKING:
@@ -43,20 +43,13 @@ def prepare(
         raise InputError(f"{example.split()[0]} is missing; try {example}")
     config = load_config(kind, source, overrides or (), values)
     folder = RunFolder.choose(out, source.stem, resume)
+    if trust:
+        trust_sources(config)
     folder.check(config, resume)
-    check_source(kind, source, trust, is_a_run=source == folder.config)
+    check_trust_of_file(kind, source, trust, is_a_run=source == folder.config)
     if config.data.path and not Path(config.data.path).exists():
         raise InputError(f"data: '{config.data.path}' does not exist; check the path")
     return config, folder
-
-
-def check_source(kind: type[Setting], source: Path, trust: bool, is_a_run: bool = False) -> None:
-    """A config that lies in a run folder may import its parts only if that run is trusted."""
-    folder = RunFolder(source.expanduser().parent)
-    if kind is not ListenersConfig:
-        check_trust_of_file(source, trust, is_a_run)
-    elif is_a_run or (source.name == folder.config.name and folder.manifest.exists()):
-        check_trust(load_config(ListenersConfig, folder.config).own_code, folder, trust)
 
 
 def load_any(file: Path, overrides: Sequence[str], values: dict[str, Any], trust: bool) -> Setting | Study:
@@ -65,7 +58,9 @@ def load_any(file: Path, overrides: Sequence[str], values: dict[str, Any], trust
     if (given.keys() - Config.model_fields.keys()) & Study.model_fields.keys() and "agents" not in given:
         return load_study(file, overrides, values)[0]
     config: Setting = load_config(kind_of(given), file, overrides, values)
-    check_source(type(config), file, trust)
+    check_trust_of_file(type(config), file, trust)
+    if trust:
+        trust_sources(config)
     return config
 
 

@@ -22,6 +22,7 @@ from refpop.populations.schedule import Schedule
 from refpop.populations.training import Trainer
 from refpop.runners.callbacks import Callback
 from refpop.runners.config.encoders import Encoders
+from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.own_parts import load_part, short_name
 from refpop.runners.config.players import Observations, guest
 from refpop.runners.config.schema import Config
@@ -145,7 +146,7 @@ def make_metrics(config: Config) -> dict[str, Metric]:
     return {short_name(part.type): part.bound() for part in config.metrics}
 
 
-def make_callbacks(config: Config) -> list[Callback]:
+def make_callbacks(config: Config | ListenersConfig) -> list[Callback]:
     """Python callers may pass one that they have already built."""
     callbacks = []
     for part in config.callbacks:

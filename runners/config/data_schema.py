@@ -15,6 +15,8 @@ Texts = Annotated[
     tuple[Text, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 ]
 
+FEATURES = "the data are precomputed features, which stand in for the images and every encoder"
+
 
 class Folders(Section):
     train: Texts = ()

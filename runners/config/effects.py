@@ -10,6 +10,7 @@ from refpop.envs.pairing import Pair
 from refpop.populations.graphs import Graph
 from refpop.runners.config.assembly import has_distractors
 from refpop.runners.config.checks import measure_encoder
+from refpop.runners.config.data_schema import FEATURES
 from refpop.runners.config.encoders import Encoders
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.origin import KeyPath
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 Idle = Mapping[KeyPath, str]  # a key, or a section of them, with why it has no effect
 Reasons = Iterator[tuple[str, str]]  # dotted keys, apart by spaces, with why
-FEATURES = "the data are precomputed features, which stand in for the images and every encoder"
 
 
 def idle_keys(config: Setting, images: "ImageSet", steps: int = 0) -> Idle:

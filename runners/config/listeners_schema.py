@@ -78,11 +78,6 @@ class ListenersConfig(Setting):
     callbacks: Annotated[tuple[Annotated[AnyPart, part_of("callbacks")], ...], OneOrMore] = ()
     """[Your own](#callbacks), told of every logged update."""
 
-    @property
-    def own_code(self) -> Config:
-        """What it names to be imported or fetched, in the form that is checked for trust and built."""
-        return Config.model_construct(vision=self.vision, agents=(), callbacks=self.callbacks)
-
 
 def kind_of(*trees: Mapping[str, Any]) -> type[Config] | type[ListenersConfig]:
     """Which game these configs are for, told by the keys that only it has."""

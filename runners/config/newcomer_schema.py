@@ -8,6 +8,7 @@ from pydantic import Field
 from refpop.common.cache import hash_of
 from refpop.common.errors import InputError
 from refpop.common.options import Share
+from refpop.runners.config.data_schema import FEATURES
 from refpop.runners.config.own_parts import short_name
 from refpop.runners.config.reading import validate
 from refpop.runners.config.schema import Config, Role, VisionKeys
@@ -35,6 +36,15 @@ class NewcomerKeys(Section):
         encoder = self.agent.get("encoder")
         kind = encoder.get("type") if isinstance(encoder, dict) else encoder
         return self.name or f"{short_name(str(getattr(kind, '__name__', kind) or 'convnet'))}_{self.role}"
+
+
+def check_on_features(keys: NewcomerKeys, its: Config) -> None:
+    """Precomputed features leave nothing for an encoder to do. `its` is the newcomer's config."""
+    if "vision" in keys.agent or ("encoder" in keys.agent and its.agents[0].encoder.type != "precomputed"):
+        raise InputError(
+            f"newcomer: the encoder or vision of '{keys.label}' can have no effect, because {FEATURES}; "
+            "leave it out"
+        )
 
 
 def newcomer_config(config: Config, keys: NewcomerKeys) -> Config:

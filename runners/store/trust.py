@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,15 +17,15 @@ from refpop.runners.config.own_parts import (
     parts_in,
     remember,
 )
-from refpop.runners.config.reading import load_config, read_tree
-from refpop.runners.config.schema import Config
+from refpop.runners.config.reading import load_config
+from refpop.runners.config.schema import AgentKeys, Config, Setting
 from refpop.runners.store.folder import RunFolder, read_json
 
 
-def check_trust(config: Config, folder: RunFolder, trust: bool) -> None:
+def check_trust(config: Setting, folder: RunFolder, trust: bool) -> None:
     """Imports nothing."""
     # A saved backbone is built by name, and timm reads one like `hf-hub:...` as a place to fetch from.
-    for vision in (config.vision, *(agent.vision for agent in config.agents)):
+    for vision in (config.vision, *(agent.vision for agent in _agents(config))):
         if ":" in (vision.backbone or ""):
             raise InputError(
                 f"vision.backbone: '{vision.backbone}' is not a timm model's name; restore the config"
@@ -44,21 +44,22 @@ def check_trust(config: Config, folder: RunFolder, trust: bool) -> None:
         )
 
 
-def check_trust_of_file(source: Path, trust: bool, is_a_run: bool = False) -> None:
+def check_trust_of_file(kind: type[Setting], source: Path, trust: bool, is_a_run: bool = False) -> None:
     """A config that lies in a run folder is that run's, whichever way it is named."""
     folder = RunFolder(source.expanduser().parent)
     if is_a_run or (source.name == folder.config.name and folder.manifest.exists()):
-        check_trust(load_config(Config, folder.config), folder, trust)
-    if trust and isinstance(agents := read_tree(source).get("agents"), list):
-        starts = [entry.get("start_from") for entry in agents if isinstance(entry, dict)]
-        trust_sources(str(start.get("run")) for start in starts if isinstance(start, dict))
+        check_trust(load_config(kind, folder.config), folder, trust)
 
 
-def trust_sources(runs: Iterable[str]) -> None:
+def trust_sources(config: Setting) -> None:
     """For a user who trusts the runs that `start_from` names."""
-    for folder in (RunFolder(Path(run).expanduser()) for run in runs):
-        if folder.manifest.exists():
+    for start in filter(None, (agent.start_from for agent in _agents(config))):
+        if (folder := RunFolder(Path(start.run).expanduser())).manifest.exists():
             check_trust(load_config(Config, folder.config), folder, trust=True)
+
+
+def _agents(config: Setting) -> Sequence[AgentKeys]:
+    return config.agents if isinstance(config, Config) else ()
 
 
 def _own_in_format_1(path: str, folder: RunFolder) -> bool:

@@ -14,12 +14,12 @@ from refpop.datasets.attributes import with_attributes
 from refpop.datasets.imageset import ImageSet
 from refpop.datasets.records import identity
 from refpop.runners.config.checks import check_run
-from refpop.runners.config.effects import FEATURES, idle_changes, idle_keys, idle_notices
+from refpop.runners.config.effects import idle_changes, idle_keys, idle_notices
 from refpop.runners.config.limits import Needs
 from refpop.runners.config.listeners_assembly import AttributeParts
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.looking import make_images, reopen_images
-from refpop.runners.config.newcomer_schema import newcomer_config
+from refpop.runners.config.newcomer_schema import check_on_features, newcomer_config
 from refpop.runners.config.origin import leaves
 from refpop.runners.config.own_parts import code_digest, parts_in
 from refpop.runners.config.reading import validate
@@ -94,17 +94,13 @@ def _images(config: Setting, track: Track) -> ImageSet:
 
 
 def _newcomers(study: Study, config: Setting, images: ImageSet) -> list[Config]:
-    """Their configs. Precomputed features leave nothing for an encoder to do."""
+    """Their configs."""
     if not isinstance(config, Config):
         return []
     configs = [newcomer_config(config, keys) for keys in study.newcomers]
     for keys, its in zip(study.newcomers, configs, strict=True):
-        encodes = "encoder" in keys.agent and its.agents[0].encoder.type != "precomputed"
-        if images.arrays and (encodes or "vision" in keys.agent):
-            raise InputError(
-                f"newcomers: the encoder or vision of '{keys.label}' can have no effect, because {FEATURES}; "
-                "leave it out"
-            )
+        if images.arrays:
+            check_on_features(keys, its)
     return configs
 
 
