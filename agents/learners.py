@@ -87,7 +87,8 @@ class Gumbel(Learner):
     def temperature(self, progress: float) -> Tensor | float:
         if self.final is None:
             return self.first * self.log_factor.exp()
-        return float(self.first * (self.final / self.first) ** progress)
+        falling: float = self.first * (self.final / self.first) ** progress
+        return falling
 
     def sample(self, logits: Tensor, generator: torch.Generator, progress: float) -> Tensor:
         soft = (add_gumbel_noise(logits, generator) * (1 / self.temperature(progress))).softmax(-1)

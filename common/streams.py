@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, Self
+from functools import cache, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,12 +19,17 @@ class Streams(torch.Generator):
 
     rows: Sequence[torch.Generator]
 
-    @classmethod
-    def of(cls, rows: Sequence[torch.Generator]) -> Self:
-        streams = cls(rows[0].device)
-        streams.rows = rows
-        streams.manual_seed(rows[0].initial_seed() + 1)
-        return streams
+    @staticmethod
+    def of(rows: Sequence[torch.Generator]) -> "Streams":
+        return _joined(*rows)
+
+
+@lru_cache(256)  # no generator may be made while a CUDA graph is captured
+def _joined(*rows: torch.Generator) -> Streams:
+    streams = Streams(rows[0].device)
+    streams.rows = rows
+    streams.manual_seed(rows[0].initial_seed() + 1)
+    return streams
 
 
 def uniform(shape: Sequence[int], generator: torch.Generator) -> Tensor:

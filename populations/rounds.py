@@ -46,6 +46,16 @@ class Training:
     different_views: bool = False
     length_cost: float = 0.0
     practice_games: int = 10
+    cuda_graphs: bool = False
+
+
+class Turn(NamedTuple):
+    """All that a pair's games take from the number of the step."""
+
+    generator: torch.Generator
+    view_factor: int  # these two pick each item's view
+    view_offset: int
+    progress: float  # through the sender's life
 
 
 class Gradients(NamedTuple):
@@ -159,19 +169,23 @@ class Rounds:
         own = sender.sender_losses or receiver.receiver_losses or sender.on_rewards or receiver.on_rewards
         return not opts_in(self.game) or scripted or bool(own)
 
+    def _turn(self, pair: Pair, step: int) -> Turn:
+        seed = derive_seed(self.schedule.seed, "step", step, *pair)
+        progress = self.schedule.progress(pair[0], step)
+        return Turn(self.hardware.generator(seed), seed % 2**31 | 1, seed >> 32, progress)
+
     def _sides(self, pair: Pair, step: int) -> tuple[Side, Side]:
         sender, receiver = self.agents[pair[0]], self.agents[pair[1]]
-        seed = derive_seed(self.schedule.seed, "step", step, *pair)
-        generator, notes = self.hardware.generator(seed), None
+        turn, notes = self._turn(pair, step), None
+        generator, progress = turn.generator, turn.progress
         if model := sender.listener_model:
             notes = (
                 model.told(receiver.number)
                 if model.told_among
                 else model.reading.bias.new_empty(0, model.note_width)
             )
-        rows = partial(_rows, self.game.items.views, seed)
+        rows = partial(_rows, self.game.items.views, turn)
         other_rows = partial(rows, other=True) if self.training.different_views else rows
-        progress = self.schedule.progress(pair[0], step)
         return (
             Side(sender, sender.speaker, self.shapes[sender.speaker], generator, rows, progress, notes),  # type: ignore[index]
             Side(receiver, receiver.receiver, self.shapes[receiver.receiver], generator, other_rows),  # type: ignore[index]
@@ -249,11 +263,11 @@ def _is_ours(part: object) -> bool:
     return built_in or isinstance(part, nn.ModuleList | nn.ModuleDict)
 
 
-def _rows(views: Tensor | None, seed: int, items: Tensor, other: bool = False) -> Tensor:
+def _rows(views: Tensor | None, turn: Turn, items: Tensor, other: bool = False) -> Tensor:
     """A view of each item, by a hash, so that both players get the same one or, if `other`, never do."""
     if views is None or (count := views.shape[1]) == 1:
         return items
-    mixed = (items * (seed % 2**31 | 1) + (seed >> 32)) >> 12
+    mixed = (items * turn.view_factor + turn.view_offset) >> 12
     return views[items, (mixed + 1 + mixed // count % (count - 1) if other else mixed) % count]
 
 

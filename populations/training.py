@@ -18,6 +18,7 @@ from refpop.populations.evaluation import Exam, all_pairs
 from refpop.populations.games.base import Game
 from refpop.populations.generations import renew
 from refpop.populations.optimiser import AdamW, Rates
+from refpop.populations.replay import ReplayedRounds
 from refpop.populations.rounds import Rounds, Training
 from refpop.populations.schedule import Schedule
 
@@ -73,7 +74,10 @@ class Trainer:
         )
         self.game, self.training, self.newborn = game.to(hardware.device), training or Training(), newborn
         self.agents = [game.equip(agent.to(hardware.device), schedule.seed) for agent in agents]
-        self.rounds = Rounds(self.agents, game, self.schedule, self.training, hardware)
+        replayed = self.training.cuda_graphs and hardware.device.type == "cuda"
+        self.rounds = (ReplayedRounds if replayed else Rounds)(
+            self.agents, game, self.schedule, self.training, hardware
+        )
         self.progress, self._stopping = Progress(), False
         self._seeing = dict.fromkeys(
             agent.perception for agent in agents if list(agent.perception.parameters())
@@ -120,7 +124,6 @@ class Trainer:
         Validation is on `exam`, of `pairs` or else of those that have played together.
         """
         schedule, progress, exam = self.schedule, self.progress, exam or self._exam("val", 2000)
-        self._stopping = False
         while progress.step < schedule.steps and not (patience and progress.stale >= patience):
             done = progress.step + 1
             validating = done % validate_every == 0 or done == schedule.steps
@@ -136,6 +139,7 @@ class Trainer:
             if self._stopping:
                 if not validating or progress.best_accuracy < 0:
                     yield self._validated(replace(event, readings={}), exam, pairs, final=True)
+                self._stopping = False
                 return
 
     def stop(self) -> None:

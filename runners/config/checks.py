@@ -14,7 +14,7 @@ from refpop.agents.agent import Agent
 from refpop.agents.encoders.base import Encoding
 from refpop.agents.encoders.features import Features
 from refpop.agents.encoders.lessons import BATCH_SIZE, pack, unpack
-from refpop.agents.encoders.trained import TrainedEncoder
+from refpop.agents.encoders.trained import InheritedEncoder, TrainedEncoder
 from refpop.agents.perception import Percept, Table
 from refpop.common.errors import InputError
 from refpop.common.hardware import initialising
@@ -136,13 +136,15 @@ def measure_encoder(features: Features, batch: int = 1) -> Shape:
     if not isinstance(features, TrainedEncoder):
         return Shape(features.neutral(np.arange(1)).shape[1], 0)
     trunk, classes = features.trunk, len(features.views.images.training_classes)
+    if isinstance(features, InheritedEncoder):
+        classes = len(features.classes)
     backbone = trunk.rehearse()
     frozen, body = trunk.vision.divide(backbone)
     inputs = frozen.eval()(
         torch.randint(256, (min(2, batch), backbone.image_size, backbone.image_size, 3), dtype=torch.uint8)
     )
     inputs = inputs[torch.arange(batch) % len(inputs)]
-    encoder = features.build(body).eval()
+    encoder = (features.rebuild if isinstance(features, InheritedEncoder) else features.build)(body).eval()
     encoding = encoder(inputs if inputs.dtype == torch.uint8 else unpack(pack(inputs)))
     if not isinstance(encoding, Encoding):
         raise Broken("forward should return Encoding(features, concepts, logits)")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from refpop.common.errors import InputError
-from refpop.common.hardware import CPU
+from refpop.common.hardware import CPU, Hardware
 from refpop.envs.pairing import Pair
 from refpop.populations.graphs import Graph
 from refpop.runners.config.assembly import has_distractors
@@ -146,6 +146,8 @@ def _of_population(config: Config, steps: int) -> Reasons:
         yield "evaluation.distractors evaluation.sampling", "this game deals its own test games"
     if (config.train.patience or 0) * config.train.validate_every >= steps - config.train.validate_every:
         yield "train.patience", f"the run has only {steps} steps"
+    if config.train.cuda_graphs and Hardware.choose(config.device).device.type != "cuda":
+        yield "train.cuda_graphs", "the run is not on a CUDA device"
     if config.game.continuous:
         yield "game.variable_length metrics", "a continuous channel has no symbols"
     if config.game.noise and config.game.vocab_size - config.game.variable_length < 2:

@@ -168,6 +168,8 @@ class Train(Section):
     """Steps between validations, each of which also saves a checkpoint."""
     patience: Count | None = None
     """Stop after this many validations in a row that do not beat the best."""
+    cuda_graphs: bool = False
+    """Whether a CUDA device [replays its steps](architecture.md#threads-and-cuda-graphs)."""
 
     @model_validator(mode="before")
     @classmethod

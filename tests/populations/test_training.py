@@ -84,7 +84,7 @@ def test_a_length_cost_shortens_messages(learner):
     lengths = []
     for cost in (0, 0.3):
         game = GAME | {"max_length": 6, "length_cost": cost}
-        toy, agents = toy_population(pair(learner=learner), game=game, train=TRAIN, **VARIED)
+        toy, agents = toy_population(pair(learner=learner), game=game, train=TRAIN | {"steps": 200}, **VARIED)
         assert trained(toy, agents) > class_naming(toy)
         lengths.append(agents[0].channel.lengths(agents[0].describe(range(360))).float().mean())
     assert lengths[1] < lengths[0] - 1

@@ -36,7 +36,7 @@ from refpop.runners.train import rehearse
 
 ONLY_OUTPUT = {"train.log_every", "metrics", "callbacks", "data.arrays.names"}
 # No test can count on a GPU or on DALI. These are tried with a value that is refused.
-NEED_HARDWARE = {"device", "data.decoder"}
+NEED_HARDWARE = {"device", "data.decoder", "train.cuda_graphs"}
 
 TINY = {"sender": {"hidden": 8}, "receiver": {"hidden": 8}}
 COMMON = {"device": "cpu", "precision": "fp32", "vision": {"backbone": "small", "image_size": 16}}
