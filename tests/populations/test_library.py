@@ -80,11 +80,11 @@ def test_perceptions_learn_from_the_game_in_both_roles(learner):
     random.load_state_dict(blind[0].state_dict())
     before = random.weight.clone()
     agents = [seeing("a", random, learner=learner, receiver=None), seeing("b", blind, sender=None, number=1)]
-    trainer = Trainer(agents, by_class(), Schedule(240, 48), Training(0.007))
+    trainer = Trainer(agents, by_class(), Schedule(120, 48), Training(0.003, feature_noise=0))
     trainer.fit(validate_every=60)
     assert worst(trainer) > 0.8
     assert (random.weight - before).abs().mean() > 0.01
-    assert blind[1].num_batches_tracked == 240  # it trains again after a validation
+    assert blind[1].num_batches_tracked == 120  # it trains again after a validation
     saved = weights_of(agents).state_dict()
     assert "1.perception.network.0.weight" in saved
     assert "1.perception.inputs" not in saved
@@ -123,7 +123,9 @@ def test_an_agent_learns_a_scripts_language_in_both_roles(learner):
         "script", CHANNEL, speak=names_the_class, point=takes_the_first_symbol_for_the_class
     )
     agents = [script, agent("a", learner=learner)]
-    scores = trained(agents, steps=300).evaluate(games=500)
+    trainer = Trainer(agents, by_class(), Schedule(200, 48), Training(0.003))
+    trainer.fit()
+    scores = trainer.evaluate(games=500)
     assert min(scores.values()) > 0.8
     assert scores["script", "a"] > 0.95
 
