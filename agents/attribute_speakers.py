@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute.rules import (
@@ -11,13 +10,15 @@ from refpop.envs.attribute.rules import (
     MISUNDERSTANDS_EASY,
     MISUNDERSTANDS_HARD,
     AttributeGame,
+    Floats,
 )
-
-Floats = NDArray[np.float32]
 
 
 class AttributeSpeaker(ABC):
     """Plays B episodes at once. It is told its own differences and rewards, and nothing of the listener."""
+
+    # Whether shallow copies may play at once, on threads: `begin` must make anew all that playing changes.
+    concurrent = False
 
     def begin(self, episodes: int, attributes: int, rng: np.random.Generator) -> None:
         self.rng = rng
@@ -61,6 +62,8 @@ class BayesSpeaker(AttributeSpeaker):
     It keeps the exact posterior over clusters and over each attribute being understood, and always names the
     attribute of highest expected reward. If listeners perceive differently, it allows for that.
     """
+
+    concurrent = True
 
     def __init__(self, game: AttributeGame) -> None:
         self.easy = (~game.hard).astype(np.float32)

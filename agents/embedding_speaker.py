@@ -3,17 +3,19 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, linear
 
-from refpop.agents.attribute_speakers import AttributeSpeaker, Floats
+from refpop.agents.attribute_speakers import AttributeSpeaker
+from refpop.agents.episode_memory import EpisodeMemory
 from refpop.datasets.imageset import Indices
+from refpop.envs.attribute.rules import Floats
 
 LAYERS = 2
 INITIAL_SHARPNESS = 20.0
 # The active policy learns its first choices, and turns nearly greedy. If it stayed so, it would stop finding
 # out about a listener once it had a few attributes that work.
 LEARNED_CHOICES, LATER_SHARPNESS = 10, 30.0
-Memory = tuple[Tensor, Tensor]
+TINY = 1e-6
 
 
 class SpeakerNetwork(nn.Module):
@@ -36,59 +38,65 @@ class SpeakerNetwork(nn.Module):
         self.log_sharpness = nn.Parameter(torch.tensor(INITIAL_SHARPNESS).log())
         self.curiosity = nn.Parameter(torch.zeros(attributes, hidden))
 
-    def remember(
-        self, attributes: Tensor, rewards: Tensor, memory: Memory | None = None
-    ) -> tuple[Tensor, Memory | None]:
-        """The embeddings [T, B, E] after each of the games [T, B]."""
-        games = embedding(attributes, self.reading) * rewards[..., None]
-        if self.lstm is None:
-            return games, None
-        embeddings, memory = self.lstm(games, memory)
-        return embeddings, memory
-
-    def values(self, embeddings: Tensor, differences: Tensor) -> Tensor:
-        """[..., B, A]: the expected reward of every attribute."""
-        return _value(
-            embeddings @ self.understanding.T, differences, *(self.own + self.common).T.contiguous()
-        )
+    def terms(self) -> tuple[Tensor, ...]:
+        """What `values_of` needs, without gradients."""
+        return self.understanding.detach(), *(self.own + self.common).detach().T.contiguous()
 
     def named_values(self, embeddings: Tensor, differences: Tensor, attributes: Tensor) -> Tensor:
-        """`values` at the named attributes alone, given only their differences."""
+        """`values_of` at the named attributes alone, given only their differences."""
         matches = (embeddings * embedding(attributes, self.understanding)).sum(-1)
-        return _value(matches, differences, *embedding(attributes, self.own + self.common).unbind(-1))
+        bias, slope, offset = embedding(attributes, self.own + self.common).unbind(-1)
+        return (matches + bias).sigmoid() * (offset + slope * (differences.abs() + TINY).log()).sigmoid()
 
     def active_logits(self, embeddings: Tensor, values: Tensor) -> Tensor:
         return self.log_sharpness.exp() * values + embeddings @ self.curiosity.T
 
 
-def _value(match: Tensor, difference: Tensor, bias: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
-    clarity = torch.addcmul(offset, slope, (difference.abs() + 1e-6).log_())
-    return (match + bias).sigmoid() * clarity.sigmoid()
+def values_of(
+    embeddings: Tensor,
+    differences: Tensor,
+    understanding: Tensor,
+    bias: Tensor,
+    slope: Tensor,
+    offset: Tensor,
+) -> Tensor:
+    """[..., B, A]: the expected reward of every attribute."""
+    clarity = differences.abs().add_(TINY).log_()
+    torch.addcmul(offset, slope, clarity, out=clarity)
+    return clarity.sigmoid_().mul_(linear(embeddings, understanding, bias).sigmoid_())
 
 
 class EmbeddingSpeaker(AttributeSpeaker):
     """Greedy in evaluation. In practice it is random with chance `epsilon`, or with None, active."""
 
+    concurrent = True
+
     def __init__(self, network: SpeakerNetwork, epsilon: float | None) -> None:
         self.network, self.epsilon = network, epsilon
 
-    def begin(self, episodes: int, attributes: int, rng: np.random.Generator) -> None:
+    def begin(self, episodes: int, attributes: int, rng: np.random.Generator, learning: bool = False) -> None:
+        """While `learning`, it keeps what the losses need, so that no game is gone through twice."""
         super().begin(episodes, attributes, rng)
+        lstm = self.network.lstm
+        self._memory = EpisodeMemory(self.network.reading, lstm, episodes, learning) if lstm else None
         self._embedding = torch.zeros(episodes, self.network.hidden)
-        self._memory: Memory | None = None
-        self._games = 0
+        self._games, self._learning = 0, learning
+        self._terms = self.network.terms()
+        self.early_values: list[Tensor] = []  # at the active policy's learned choices
 
-    @torch.no_grad()
     def name_attribute(self, differences: Floats, practising: bool) -> Indices:
         shape, count = differences.shape[:-1], differences.shape[-1]
         if practising and self.epsilon == 1:
             return self.rng.integers(count, size=shape)
-        values = self.network.values(self._embedding, torch.from_numpy(differences))
+        values = values_of(self._embedding, torch.from_numpy(differences), *self._terms)
         if practising and self.epsilon is None:
             early = self._games < LEARNED_CHOICES
-            logits = (
-                self.network.active_logits(self._embedding, values) if early else LATER_SHARPNESS * values
-            )
+            if early and self._learning:
+                self.early_values.append(values)
+            with torch.no_grad():
+                logits = (
+                    self.network.active_logits(self._embedding, values) if early else LATER_SHARPNESS * values
+                )
             cumulative = logits.softmax(-1).cumsum(-1)
             draws = torch.from_numpy(self.rng.random((*shape, 1), np.float32))
             return torch.searchsorted(cumulative, draws)[..., 0].clamp(max=count - 1).numpy()
@@ -97,11 +105,14 @@ class EmbeddingSpeaker(AttributeSpeaker):
             return np.where(self.rng.random(shape) < self.epsilon, self.rng.integers(count, size=shape), best)
         return best
 
-    @torch.no_grad()
     def observe(self, differences: Floats, attribute: Indices, reward: Floats) -> None:
-        game = torch.from_numpy(attribute)[None], torch.from_numpy(reward)[None]
-        (self._embedding,), self._memory = self.network.remember(*game, self._memory)
+        if self._memory:
+            self._embedding = self._memory.add(torch.from_numpy(attribute), torch.from_numpy(reward))
         self._games += 1
+
+    def embeddings(self) -> Tensor:
+        """[T + 1, B, E]: from before each game of a `learning` episode and after the last, with gradients."""
+        return self._memory.embeddings() if self._memory else self._embedding.expand(self._games + 1, -1, -1)
 
     def embedding(self) -> Floats | None:
         return self._embedding.numpy() if self.network.hidden else None

@@ -16,6 +16,7 @@ from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.common.hardware import CPU, Hardware
 from refpop.common.progress import Track
 from refpop.common.seeds import derive_seed
+from refpop.common.threads import thread_count
 from refpop.envs.attribute.rules import AttributeGame
 from refpop.metrics import estimate
 from refpop.populations.games.attribute import cluster_embeddings, reward_curve, sample_episodes
@@ -138,8 +139,10 @@ def _train(
                 save_checkpoint(file, speaker.network, trainer.curves[policy], trainer.optimisers[policy])
                 saved[policy] = done
 
+    stride = UPDATES_PER_POINT if thread_count() > 1 else 1
+
     def steps() -> Iterator[Step]:
-        for step in terminal.track(trainer.run(), trainer.steps - trainer.step, "Training"):
+        for step in terminal.track(trainer.run(stride), trainer.steps - trainer.step, "Training"):
             yield Step(step, training_points(trainer.curves, step), step % UPDATES_PER_CHECKPOINT == 0)
         save()
 

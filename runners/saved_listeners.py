@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
-from refpop.agents.attribute_speakers import Floats
 from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.common.errors import InputError, suggest
 from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import ImageSet
+from refpop.envs.attribute.rules import Floats
 from refpop.populations.games.attribute import sample_episodes
 from refpop.runners.config.listeners_assembly import make_attribute_game, make_speaker
 from refpop.runners.config.listeners_schema import ListenersConfig, kind_of

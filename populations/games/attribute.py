@@ -1,19 +1,24 @@
 """Play the attribute game, and score a speaker on episodes that depend on the seed alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from sklearn.cluster import KMeans
 
-from refpop.agents.attribute_speakers import AttributeSpeaker, Floats
+from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.common.progress import Track, silent
 from refpop.common.seeds import derive_rng
+from refpop.common.threads import on_threads, thread_count
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import AttributeGame, Episodes
+from refpop.envs.attribute.rules import AttributeGame, Episodes, Floats
 from refpop.metrics import variation_of_information
 
-EPISODES_PER_BATCH = 500
+R = TypeVar("R")
+EPISODES_PER_BATCH, BATCHES_PER_THREAD = 500, 5
 
 
 def practise(
@@ -35,7 +40,8 @@ def examine(
     return attributes, game.play(episodes, games, attributes)
 
 
-def _batches(
+def _in_batches(
+    play: Callable[[AttributeSpeaker, Episodes], R],
     speaker: AttributeSpeaker,
     game: AttributeGame,
     count: int,
@@ -43,10 +49,18 @@ def _batches(
     seed: int,
     track: Track,
     stage: str,
-) -> Iterator[Episodes]:
-    starts = range(0, count, EPISODES_PER_BATCH)
-    for start in track(starts, len(starts), stage):
-        yield _begin(speaker, game, min(EPISODES_PER_BATCH, count - start), games, seed, start)
+) -> Iterable[R]:
+    """What `play` makes of each batch of episodes, in order."""
+
+    def batch(start: int) -> R:
+        its = copy(speaker) if speaker.concurrent else speaker
+        return play(its, _begin(its, game, min(EPISODES_PER_BATCH, count - start), games, seed, start))
+
+    starts, together = range(0, count, EPISODES_PER_BATCH), BATCHES_PER_THREAD * thread_count()
+    rounds = (on_threads(batch, starts[at : at + together]) for at in range(0, len(starts), together))
+    return track(
+        chain.from_iterable(rounds) if speaker.concurrent else map(batch, starts), len(starts), stage
+    )
 
 
 def _begin(
@@ -67,15 +81,19 @@ def reward_curve(
     track: Track = silent,
 ) -> dict[int, Floats]:
     """For each number of practice games in `marks`, every episode's mean reward in evaluation games then."""
-    rewards: dict[int, list[Floats]] = {mark: [] for mark in sorted(marks)}
     last = max(marks)
-    for episodes in _batches(speaker, game, count, last + evaluation_games, seed, track, "Scoring"):
+
+    def play(speaker: AttributeSpeaker, episodes: Episodes) -> dict[int, Floats]:
+        rewards = {}
         for played in range(last + 1):
-            if played in rewards:
-                rewards[played].append(examine(speaker, game, episodes, slice(last, None))[1].mean(0))
+            if played in marks:
+                rewards[played] = examine(speaker, game, episodes, slice(last, None))[1].mean(0)
             if played < last:
                 practise(speaker, game, episodes, played)
-    return {mark: np.concatenate(parts) for mark, parts in rewards.items()}
+        return rewards
+
+    batches = list(_in_batches(play, speaker, game, count, last + evaluation_games, seed, track, "Scoring"))
+    return {mark: np.concatenate([batch[mark] for batch in batches]) for mark in sorted(marks)}
 
 
 @dataclass(frozen=True)
@@ -90,14 +108,23 @@ def cluster_embeddings(
     speaker: AttributeSpeaker, game: AttributeGame, games: int, count: int, seed: int, track: Track = silent
 ) -> Clustering | None:
     """K-means on the embeddings after `games` practice games, or None for a speaker that has none."""
-    embeddings, truths = [], []
-    for episodes in _batches(speaker, game, count, games, seed, track, "Embedding listeners"):
+    _begin(speaker, game, 1, 1, seed, 0)
+    if speaker.embedding() is None:
+        return None
+
+    def play(speaker: AttributeSpeaker, episodes: Episodes) -> tuple[Floats | None, Indices]:
         for number in range(games):
             practise(speaker, game, episodes, number)
-        if (embedding := speaker.embedding()) is None:
+        return speaker.embedding(), game.cluster[episodes.listener]
+
+    embeddings, truths = [], []
+    for embedding, truth in _in_batches(
+        play, speaker, game, count, games, seed, track, "Embedding listeners"
+    ):
+        if embedding is None:
             return None
         embeddings.append(embedding)
-        truths.append(game.cluster[episodes.listener])
+        truths.append(truth)
     points, truth, groups = np.concatenate(embeddings), np.concatenate(truths), min(len(game.hard), count)
     rng = derive_rng(seed, "k-means")
     found = KMeans(groups, n_init=3, random_state=int(rng.integers(2**31))).fit_predict(points)

@@ -1,17 +1,18 @@
-"""Train an embedding speaker: play whole episodes without gradients, then fit them in one LSTM call."""
+"""Train an embedding speaker: play whole episodes, then fit the values of the attributes that it named."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from refpop.agents.embedding_speaker import LEARNED_CHOICES, EmbeddingSpeaker
+from refpop.agents.embedding_speaker import EmbeddingSpeaker
 from refpop.common.decay import decayed
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_rng, derive_seed
+from refpop.common.threads import on_threads
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute.rules import AttributeGame, Episodes
 from refpop.populations.games.attribute import examine, practise
@@ -49,7 +50,7 @@ def train_speaker(
         practice = training.practice_games if long else min(SHORT_PRACTICE, training.practice_games)
         length = practice + training.evaluation_games
         episodes = game.deal(max(2, GAMES_PER_UPDATE // length), length, rng)
-        speaker.begin(len(episodes.listener), game.attributes, rng)
+        speaker.begin(len(episodes.listener), game.attributes, rng, learning=True)
         named, earned = zip(*(practise(speaker, game, episodes, t) for t in range(practice)), strict=True)
         examined = examine(speaker, game, episodes, slice(practice, None))
         attributes, rewards = np.vstack([*named, examined[0]]), np.vstack([*earned, examined[1]])
@@ -84,12 +85,13 @@ class SpeakerTrainer:
     def updates_done(self, policy: str) -> int:
         return len(self.curves[policy]["reward"])
 
-    def run(self) -> Iterator[int]:
-        """Yields the number of steps done after each, until the last or `stop`."""
+    def run(self, stride: int = 1) -> Iterator[int]:
+        """Yields the number of steps done after each, until the last or `stop`.
+
+        Speakers learn ahead to the next multiple of `stride`, so that threads seldom wait for each other.
+        """
         while self.step < self.steps and not self._stopping:
-            for policy in self.speakers:
-                if self.updates_done(policy) == self.step < self.training[policy].updates:
-                    self._update(policy)
+            self._learn_until((self.step // stride + 1) * stride)
             self.step += 1
             yield self.step
 
@@ -97,13 +99,35 @@ class SpeakerTrainer:
         """End `run` after the present step."""
         self._stopping = True
 
+    def _learn_until(self, step: int) -> None:
+        """Each thread takes the policy that has waited longest, for one update."""
+        ends = {policy: min(step, self.training[policy].updates) for policy in self.speakers}
+        waiting = deque(policy for policy, end in ends.items() if self.updates_done(policy) < end)
+
+        def work(_: int) -> None:
+            while policy := _take(waiting):
+                self._update(policy)
+                if self.updates_done(policy) < ends[policy]:
+                    waiting.append(policy)
+
+        on_threads(work, range(len(waiting)))
+
     def _update(self, policy: str) -> None:
         learner, seed = (self.speakers[policy], self.optimisers[policy]), derive_seed(self.seed, policy)
-        readings = next(train_speaker(*learner, self.game, self.training[policy], seed, self.step))
+        readings = next(
+            train_speaker(*learner, self.game, self.training[policy], seed, self.updates_done(policy))
+        )
         if not np.isfinite(readings["value_error"]):
             raise InputError(f"the loss of '{policy}' is not finite; lower speaker.learning_rate")
         for name, value in readings.items():
             self.curves[policy][name].append(value)
+
+
+def _take(waiting: deque[str]) -> str | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def _losses(
@@ -116,11 +140,9 @@ def _losses(
 ) -> tuple[Tensor, Tensor]:
     """The squared error of the named attributes' values, and that plus the active policy's loss."""
     network, attributes = speaker.network, torch.from_numpy(named)
-    after, _ = network.remember(attributes[:practice], rewards[:practice])
     # A game is played with the embedding from before it. Evaluation games all use the last one.
-    before = torch.cat(
-        [pad(after[:-1], (0, 0, 0, 0, 1, 0)), after[-1].expand(len(rewards) - practice, -1, -1)]
-    )
+    embeddings = speaker.embeddings()
+    before = torch.cat([embeddings[:-1], embeddings[-1].expand(len(rewards) - practice, -1, -1)])
     scores = game.speaker_scores
     differences = torch.from_numpy(scores[episodes.target, named] - scores[episodes.confounder, named])
     errors = (network.named_values(before, differences, attributes) - rewards).square()
@@ -128,10 +150,8 @@ def _losses(
         return errors.mean(), errors.mean()
 
     # The active policy is rewarded by minus the evaluation error (equation 1 of the paper's slides).
-    early = slice(min(practice, LEARNED_CHOICES))
-    with torch.no_grad():
-        advantage = errors[practice:].mean() - errors[practice:].mean(0)
-        values = network.values(before[early], torch.from_numpy(game.differences(episodes, early)))
+    values, early = torch.stack(speaker.early_values), slice(len(speaker.early_values))
+    advantage = (errors[practice:].mean() - errors[practice:].mean(0)).detach()
     chosen = (
         network.active_logits(before[early].detach(), values)
         .log_softmax(-1)

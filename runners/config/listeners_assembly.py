@@ -8,7 +8,6 @@ import numpy as np
 from refpop.agents.attribute_speakers import (
     AttributeSpeaker,
     BayesSpeaker,
-    Floats,
     RandomSpeaker,
     ReactiveSpeaker,
 )
@@ -22,7 +21,7 @@ from refpop.common.progress import Track
 from refpop.common.seeds import derive_seed
 from refpop.datasets.attributes import with_attributes
 from refpop.datasets.imageset import ImageSet
-from refpop.envs.attribute.rules import AttributeGame, Flags, hard_attributes, pool_of
+from refpop.envs.attribute.rules import AttributeGame, Flags, Floats, hard_attributes, pool_of
 from refpop.populations.games.attribute_training import SpeakerTraining
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.looking import make_images, make_trunk, make_views, reopen_images

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from refpop.agents.attribute_speakers import Floats
 from refpop.datasets.imageset import Indices
-from refpop.envs.attribute.rules import AttributeGame, Episodes
+from refpop.envs.attribute.rules import AttributeGame, Episodes, Floats
 
 SHOWN_GAMES = (1, 10, 100)
 TILE = 128

@@ -2,16 +2,23 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import mutual_info_score
 
 from refpop.agents.attribute_speakers import BayesSpeaker, RandomSpeaker, ReactiveSpeaker
-from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork
+from refpop.agents.embedding_speaker import EmbeddingSpeaker, SpeakerNetwork, values_of
+from refpop.agents.episode_memory import EpisodeMemory
 from refpop.common.hardware import initialising
 from refpop.datasets.imageset import ImageSet
 from refpop.envs.attribute.rules import AttributeGame, hard_attributes
 from refpop.metrics import variation_of_information
 from refpop.populations.games.attribute import cluster_embeddings, reward_curve
-from refpop.populations.games.attribute_training import SpeakerTraining, optimiser_for, train_speaker
+from refpop.populations.games.attribute_training import (
+    SpeakerTrainer,
+    SpeakerTraining,
+    optimiser_for,
+    train_speaker,
+)
 
 SPLITS = {"train": np.arange(300), "test": np.arange(300, 600)}
 SCORES = np.random.default_rng(0).random((600, 40), np.float32)
@@ -88,6 +95,58 @@ def test_without_an_embedding_practice_is_useless():
     assert 0.2 < reward_after(speaker, 20) < 0.6
     assert reward_after(speaker, 20) == pytest.approx(reward_after(speaker, 1), abs=0.05)
     assert cluster_embeddings(speaker, game_on("test"), 20, 10, seed=0) is None
+
+
+@pytest.mark.parametrize("games", [1, 7])
+def test_the_memory_has_the_outputs_and_gradients_of_torchs_lstm(games):
+    with initialising(0):
+        network, named, weighting = (
+            SpeakerNetwork(9, 5),
+            torch.randint(9, (games, 4)),
+            torch.randn(games, 4, 5),
+        )
+        rewards = torch.randn(games, 4).sign()
+    memory = EpisodeMemory(network.reading, network.lstm, 4, learning=True)
+    played = torch.stack(list(map(memory.add, named, rewards)))
+    expected = network.lstm(network.reading[named] * rewards[..., None])[0]
+    torch.testing.assert_close(played, expected)
+    weights = [network.reading, *network.lstm.parameters()]
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad((each * weighting).sum(), weights)
+            for each in (memory.embeddings()[1:], expected)
+        )
+    )
+
+
+def test_a_speaker_plays_by_the_values_that_it_fits():
+    with initialising(0):
+        network, embeddings, differences = SpeakerNetwork(9, 5), torch.randn(9, 5), torch.randn(9, 9)
+        torch.nn.init.normal_(network.own)
+    torch.testing.assert_close(
+        values_of(embeddings, differences, *network.terms()).diag(),
+        network.named_values(embeddings, differences.diag(), torch.arange(9)),
+    )
+
+
+def test_threads_change_neither_learning_nor_scores():
+    def outcome(threads):
+        torch.set_num_threads(threads)
+        with initialising(0):
+            speakers = {str(e): EmbeddingSpeaker(SpeakerNetwork(40, 8), e) for e in (0.1, None, 1)}
+        training = {name: SpeakerTraining(2 + n, 0.03, 5, 2) for n, name in enumerate(speakers)}
+        trainer = SpeakerTrainer(speakers, game_on("train"), training)
+        assert list(trainer.run(stride=threads)) == [1, 2, 3, 4]
+        scored = [*speakers.values(), BayesSpeaker(game_on("train"))]
+        return trainer.curves, [
+            reward_curve(each, game_on("test"), [3], 2, 1200, 0)[3].tolist() for each in scored
+        ]
+
+    before = torch.get_num_threads()
+    try:
+        assert outcome(1) == outcome(3)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_variation_of_information():
