@@ -136,4 +136,4 @@ def jobs(given: argparse.Namespace) -> Jobs:
 
 
 if __name__ == "__main__":
-    main(__doc__, jobs, peer="--authors")
+    main(__doc__, jobs, "--authors")

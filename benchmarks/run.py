@@ -1,6 +1,7 @@
-"""Time refpop, beside a checkout of facebookresearch/EGG if you supply one.
+"""Time refpop, beside a checkout of facebookresearch/EGG, and another of refpop, if you supply them.
 
-python benchmarks/run.py [--egg PATH] [--data CUB] [--json OUT] [--only KEY...]
+python benchmarks/run.py [--egg PATH] [--baseline PATH] [--repeats N]
+    [--data CUB] [--json OUT] [--only KEY...]
 """
 
 import argparse
@@ -14,6 +15,7 @@ from types import ModuleType
 import numpy as np
 import photographs
 import steps
+import whole_jobs
 from timing import Figures, Jobs, compare, interleave, main
 from with_egg import import_egg
 
@@ -54,13 +56,17 @@ def start_up() -> Figures:
 
 def jobs(given: argparse.Namespace) -> Jobs:
     egg = given.egg and import_egg(given.egg)
+    # Whole jobs take minutes, so they wait to be asked for.
+    asked = given.baseline or given.only
+    whole = whole_jobs.jobs(given.baseline, given.data, given.repeats) if asked else {}
     return steps.jobs(egg) | {
         "time_to_accuracy": partial(photographs.time_to_accuracy, egg, given.data),
         "topsim": partial(topsim_at_both_sizes, egg),
         "features": partial(photographs.features, given.data),
         "start_up": start_up,
+        **whole,
     }
 
 
 if __name__ == "__main__":
-    main(__doc__, jobs, peer="--egg")
+    main(__doc__, jobs, "--egg", "--baseline", repeats=True)

@@ -66,16 +66,27 @@ def needs_photographs(job: Callable[[Path], Figures], data: Path | None) -> Call
     return lambda: job(data) if data else skipped
 
 
-def main(usage: str, make_jobs: Callable[[argparse.Namespace], Jobs], peer: str | None = None) -> None:
-    """The command line of every benchmark script. `peer` names the option that takes a rival's checkout."""
+def main(
+    usage: str, make_jobs: Callable[[argparse.Namespace], Jobs], *peers: str, repeats: bool = False
+) -> None:
+    """The command line of every benchmark script. `peers` name the options that take rivals' checkouts."""
     parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
-    if peer:
+    for peer in peers:
         parser.add_argument(peer, type=Path, metavar="PATH", help="a checkout to time beside refpop")
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("REFPOP_CUB"), help="default: $REFPOP_CUB"
     )
     parser.add_argument("--json", type=Path, metavar="OUT", help="where to write the figures")
     parser.add_argument("--only", nargs="+", metavar="KEY", help="run just these")
+    if repeats:
+        parser.add_argument(
+            "--repeats",
+            type=int,
+            choices=range(1, 100),
+            default=1,
+            metavar="N",
+            help="turns of each whole job",
+        )
     given = parser.parse_args()
     jobs = make_jobs(given)
     for key in set(given.only or ()) - jobs.keys():
