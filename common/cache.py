@@ -57,11 +57,14 @@ def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
 
     Processes that want the same entry take turns, so it is built once.
     """
-    entry = cache_root() / kind / hash_of(code_key(*SOURCES[kind]), key)
+    return filled(cache_root() / kind / hash_of(code_key(*SOURCES[kind]), key), build)
+
+
+def filled(entry: Path, build: Callable[[Path], None]) -> Path:
+    """As `cached`, for an entry whose name is known, as from another machine's cache."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
-        record = entry / CHECKSUMS
-        if record.is_file() and record.read_bytes() == _checksums(entry):
+        if is_whole(entry):
             return entry
         if _is_ours(entry):
             _remove(entry)
@@ -72,12 +75,17 @@ def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
             with writing(entry):
                 (entry / MARK).touch()
                 build(entry)
-                record.write_bytes(_checksums(entry))
+                (entry / CHECKSUMS).write_bytes(_checksums(entry))
         except BaseException:
             # On a full disk, what was written so far is the room that the user needs.
             shutil.rmtree(entry, ignore_errors=True)
             raise
     return entry
+
+
+def is_whole(entry: Path) -> bool:
+    record = entry / CHECKSUMS
+    return record.is_file() and record.read_bytes() == _checksums(entry)
 
 
 def cache_sizes() -> dict[str, int]:
@@ -105,7 +113,7 @@ def _is_ours(entry: Path) -> bool:
         if (entry / MARK).is_file():
             return True
         record = json.loads((entry / CHECKSUMS).read_bytes())
-        files = {file.name for file in _contents(entry)}
+        files = {file.name for file in files_of(entry)}
         return bool(files) and record.keys() == files and all(map(_HASH.fullmatch, record.values()))
     except (OSError, ValueError, AttributeError, TypeError):
         return False
@@ -113,7 +121,7 @@ def _is_ours(entry: Path) -> bool:
 
 def _remove(entry: Path) -> None:
     """The mark goes last, so that an entry whose removal is cut short is still known as ours."""
-    for file in _contents(entry):
+    for file in files_of(entry):
         shutil.rmtree(file) if file.is_dir() else file.unlink()
     shutil.rmtree(entry)
 
@@ -125,11 +133,11 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _contents(entry: Path) -> list[Path]:
+def files_of(entry: Path) -> list[Path]:
     return sorted(
         path for path in entry.iterdir() if path.name != CHECKSUMS and not path.name.startswith(".")
     )
 
 
 def _checksums(entry: Path) -> bytes:
-    return json.dumps({path.name: hash_file(path) for path in _contents(entry)}).encode()
+    return json.dumps({path.name: hash_file(path) for path in files_of(entry)}).encode()

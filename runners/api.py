@@ -13,6 +13,7 @@ from refpop.runners.config.reading import read_tree, validate, with_values
 from refpop.runners.config.schema import Config, Setting
 from refpop.runners.evaluate import evaluate
 from refpop.runners.listeners import rehearse_listeners, run_listeners
+from refpop.runners.ranks.launch import lead, only_on_rank_0
 from refpop.runners.report.summaries import summarise_study
 from refpop.runners.report.terminal import Terminal
 from refpop.runners.saved import Run
@@ -58,6 +59,7 @@ def train(
 
     `trust` is for the config of a run from elsewhere, if it names parts of its own.
     """
+    lead()
     checked = _config(Config, config, changes, _values(data, device), trust)
     folder = RunFolder.choose(Path(out) if out else None, _stem(config, "run"), resume)
     with closing(Terminal(quiet)) as terminal:
@@ -77,6 +79,7 @@ def listeners(
     trust: bool = False,
 ) -> ListenersRun:
     """The attribute game, with the arguments of `train`."""
+    only_on_rank_0()
     checked = _config(ListenersConfig, config, changes, _values(data, device), trust)
     folder = RunFolder.choose(Path(out) if out else None, _stem(config, "listeners"), resume)
     with closing(Terminal(quiet)) as terminal:
@@ -100,6 +103,7 @@ def study(
 
     Runs that fail give a warning, and an `InputError` if all do.
     """
+    only_on_rank_0()
     source = as_typed(config)
     keys, conditions = load_study(source, (), as_typed(changes or {}) | _values(data, device))
     folder = study_folder(conditions, Path(out) if out else None, _stem(config, "study"), resume)

@@ -14,6 +14,7 @@ from refpop.runners.config.newcomer_schema import NewcomerKeys
 from refpop.runners.config.reading import validate, with_overrides
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sections import absolute
+from refpop.runners.ranks.launch import lead_command
 from refpop.runners.report.text import printable
 from refpop.runners.shell import load_any, on_terminal, opened, prepare, study_folder, watched
 from refpop.runners.store.folder import RunFolder
@@ -284,6 +285,7 @@ def cache(
 @naming_flags()
 def main(arguments: list[str] | None = None) -> None:
     try:
+        lead_command(sys.argv[1:] if arguments is None else arguments)
         status = app(arguments, prog_name="refpop", standalone_mode=False)
     except typer.TyperException as error:
         status = _fail(error.format_message())

@@ -14,6 +14,7 @@ from refpop.agents.encoders.clustering import cluster_count, find_clusters, with
 from refpop.common.hardware import Hardware
 from refpop.common.progress import Track, silent
 from refpop.datasets.imageset import ImageSet
+from refpop.populations.evaluation import Exam
 from refpop.populations.schedule import Schedule
 from refpop.populations.training import Progress, Trainer
 from refpop.runners.callbacks import Callback
@@ -27,6 +28,7 @@ from refpop.runners.config.scheduling import make_schedule, steps_of
 from refpop.runners.config.schema import Config
 from refpop.runners.config.sources import Source, settled
 from refpop.runners.loop import Step, finish, follow, start
+from refpop.runners.ranks.launch import other_ranks
 from refpop.runners.report.board import Board
 from refpop.runners.report.corpora import Recorder
 from refpop.runners.report.curves import points
@@ -44,12 +46,14 @@ def run_population(
     """Train, test, and return what `results.json` holds."""
     encoders, schedule, notes = _prepare(folder.check(config, resume), folder, terminal)
     config, encoders = encoders.config, _with_classes(encoders, folder)
+    ranks = other_ranks(encoders, terminal)
     with folder.claim(config, resume, encoders.images, notes):
         remember(config)
         if folder.results.exists():
             return read_json(folder.results)
         terminal.say(f"Writing to {folder.path}")
         _keep_starts(encoders, folder)
+        ranks.train_encoders(encoders)
         game, callbacks = make_game(encoders), make_callbacks(config)
         trainer = make_trainer(config, make_agents(encoders, game), game, schedule, encoders.hardware)
         _start(trainer, config, folder)
@@ -66,7 +70,8 @@ def run_population(
             Board(folder, list(config.numbers), game.chance() or 0, trainer.progress.step, pictures)
         ) as board:
             if not ended:
-                _train(encoders, trainer, folder, board, callbacks, terminal)
+                exam = ranks.share(trainer, make_exam(config, game, "val"))
+                _train(encoders, trainer, exam, folder, board, callbacks, terminal)
             best = load_checkpoint(folder.checkpoint("best"), weights_of(trainer.agents))
             results = results_of(encoders, trainer, best, folder, board)
         merge_last_records(folder)
@@ -159,13 +164,14 @@ def _resume(trainer: Trainer, config: Config, folder: RunFolder) -> bool:
 def _train(
     encoders: Encoders,
     trainer: Trainer,
+    exam: Exam,
     folder: RunFolder,
     board: Board,
     callbacks: Sequence[Callback],
     terminal: Terminal,
 ) -> None:
     agents, schedule, keys = trainer.agents, trainer.schedule, encoders.config.train
-    exam, recorder = make_exam(encoders.config, trainer.game, "val"), Recorder(encoders, "val")
+    recorder = Recorder(encoders, "val")
     events = trainer.run(exam, keys.log_every, keys.validate_every, keys.patience)
 
     def save(name: str, optimiser: Optimizer | None = None, ended: bool = False) -> None:

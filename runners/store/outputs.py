@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from refpop.common.cache import hash_file, hash_of
 from refpop.common.errors import InputError
+from refpop.runners.ranks.launch import only_on_rank_0
 from refpop.runners.store.folder import write_atomically
 from refpop.runners.store.migrations import FORMAT
 
@@ -30,6 +31,7 @@ class Outputs:
     options: object  # JSON-like: all that makes this result differ from another
 
     def check(self) -> Self:
+        only_on_rank_0()
         if obstacle := self.obstacle():
             raise InputError(f"--out: {obstacle}; name another place, or move it away")
         return self
