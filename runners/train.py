@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any, cast
 
 import numpy as np
-from torch.optim import Optimizer
 
 from refpop.agents.agent import Agent
 from refpop.agents.encoders.clustering import cluster_count, find_clusters, with_clusters
@@ -15,6 +14,7 @@ from refpop.common.hardware import Hardware
 from refpop.common.progress import Track, silent
 from refpop.datasets.imageset import ImageSet
 from refpop.populations.evaluation import Exam
+from refpop.populations.optimiser import AdamW
 from refpop.populations.schedule import Schedule
 from refpop.populations.training import Progress, Trainer
 from refpop.runners.callbacks import Callback
@@ -174,7 +174,7 @@ def _train(
     recorder = Recorder(encoders, "val")
     events = trainer.run(exam, keys.log_every, keys.validate_every, keys.patience)
 
-    def save(name: str, optimiser: Optimizer | None = None, ended: bool = False) -> None:
+    def save(name: str, optimiser: AdamW | None = None, ended: bool = False) -> None:
         trainer.check_finite()
         marks = asdict(trainer.progress) | {
             "steps": schedule.steps,

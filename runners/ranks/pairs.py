@@ -154,7 +154,7 @@ def _draws_at_random(helper: Helper) -> bool:
 
 
 def _learn(
-    share: Share, step: int, measure: bool, weights: list[Tensor], state: State, helper: Helper
+    share: Share, step: int, measure: bool, weights: Sequence[Tensor], state: State, helper: Helper
 ) -> Learned:
     rounds: Rounds = helper.kept["rounds"]
     roles = Roles.of(rounds.agents, _flat(share))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from refpop.agents.receivers import RecurrentReceiver
 from refpop.envs.partners import Partner
 from refpop.runners.api import Callback, InputError, train
 
+LOCK = threading.Lock()
 KEYS = {
     "precision": "fp32",
     "device": "cpu",
@@ -72,6 +74,11 @@ def failing(outcome):
     return outcome.cost * 0
 
 
+def locked(outcome):
+    with LOCK:
+        return outcome.cost * 0
+
+
 def cases():
     tally = Tally()
     player = Partner(tally.act, learn=tally.learn)
@@ -88,10 +95,11 @@ def cases():
 
 if __name__ == "__main__":
     features, out = sys.argv[1], Path(sys.argv[2])
-    try:
-        agents = [{"name": "a", "count": 2, "sender_losses": [failing]}]
-        train(KEYS | {"agents": agents}, data=features, out=out / "failing", quiet=True)
-    except InputError as error:
-        print(error)
+    for loss in (failing, locked):
+        try:
+            agents = [{"name": "a", "count": 2, "sender_losses": [loss]}]
+            train(KEYS | {"agents": agents}, data=features, out=out / loss.__name__, quiet=True)
+        except InputError as error:
+            print(str(error).partition(" (")[0])
     for name, keys in cases().items():
         train(KEYS | keys, data=features, out=out / name, quiet=True)

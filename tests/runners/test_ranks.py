@@ -101,7 +101,8 @@ def test_own_parts_players_and_callbacks_do_as_in_one_process(features, tmp_path
         for name, keys in cases().items():
             train(KEYS | keys, data=features, out=tmp_path / name, quiet=True)
         printed, status = ending(processes)
-    assert (status, printed.splitlines()) == (0, ["this loss fails on rank 1", "played on 0 1"])
+    faults = ["this loss fails on rank 1", "a part of your own cannot be sent to the other ranks"]
+    assert (status, printed.splitlines()) == (0, [*faults, "played on 0 1"])
     for name in cases():
         assert_alike(tmp_path / "two" / name, tmp_path / name)
     assert results_of(tmp_path / "two" / "own")["steps"] == 8
