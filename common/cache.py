@@ -33,7 +33,8 @@ Kind = Literal[
 KINDS = get_args(Kind)
 # The source that can affect an entry. Editing a sender or a report trains no encoder again.
 READING = ("common/", "datasets/")
-SEEING = (*READING, "metrics/", "agents/encoders/", "agents/layers.py", "runners/config/encoders.py")
+_ENCODING = ("agents/encoders/", "agents/layers.py", "agents/perception.py", "runners/config/encoders.py")
+SEEING = (*READING, "metrics/", *_ENCODING)
 SOURCES = dict.fromkeys(KINDS, SEEING) | {"images": READING}
 _HASH = re.compile("[0-9a-f]{32}")
 

@@ -106,14 +106,14 @@ class Rounds:
         """Play the pairs, and leave each role's clipped gradient on its weights."""
         learn = partial(self._learn, step=step, measure=measure)
         ours = [pair for pair in sorted(pairs) if self._is_ours(pair)]
-        learned = self.spread(learn, self._groups(ours, self.threads))
+        learned = self.spread(learn, self.groups(ours, self.threads))
         # Users' code may draw on torch's global generator, as dropout does, so its groups take turns.
-        for group in self._groups(sorted(set(pairs) - set(ours)), 1):
+        for group in self.groups(sorted(set(pairs) - set(ours))):
             with initialising(derive_seed(self.schedule.seed, "parts", step, *group[0])):
                 learned.append(learn(group))
         return learned
 
-    def _groups(self, pairs: Sequence[Pair], threads: int) -> list[list[Pair]]:
+    def groups(self, pairs: Sequence[Pair], threads: int = 1) -> list[list[Pair]]:
         """Pairs that can be played at once, with like senders together, shared out evenly among threads."""
         mixes = vars(type(self.game)).get("mixes_shapes")
         alike: dict[Hashable, list[Pair]] = {}

@@ -27,8 +27,12 @@ ACCURACIES = {
         for part in ("encoder", "sender", "receiver", "learner", "pairing", "metric", "callback")
     },
 }
-# Quicker tests train the parts of the last three.
-SLOW = ("sb3_scripted", "sb3_invent_a_language", "own_loss", "own_scorer", "own_baseline")
+# Quicker tests cover what the last two lines show.
+SLOW = (
+    *("sb3_scripted", "sb3_invent_a_language"),
+    *("own_loss", "own_scorer", "own_baseline", "own_player", "own_pairing"),
+    *("study_in_python", "attribute_game", "start_from", "stop_and_extend"),
+)
 
 
 SCRIPTS = [

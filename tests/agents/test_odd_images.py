@@ -77,4 +77,4 @@ def test_there_are_no_more_clusters_than_distinct_images(images):
 def test_features_that_never_varied_in_training_are_not_blown_up(components):
     scaling = Scaling(10, components, concepts=2)
     scaling.fit(torch.ones(3, 10), torch.zeros(3, 2))
-    assert scaling(torch.full((1, 10), 1.1), torch.ones(1, 2)).abs().max() < 10
+    assert scaling(torch.full((1, 10), 1.1), torch.ones(1, 2)).joined().abs().max() < 10

@@ -70,7 +70,7 @@ def test_the_whole_paper_recipe_learns(photos, tmp_path):
     keys = quick_keys(**SMALL, recipe="paper", agents=agents)
     results = train(keys, data=photos, out=tmp_path, quiet=True).results
     assert min(report["accuracy"] for report in results["encoders"].values()) > 0.8
-    assert results["test"]["accuracy"] > 0.35
+    assert results["test"]["accuracy"] > 0.9 * results["test"]["controls"]["class_naming"]
 
 
 def test_concept_senders_learn_and_load_again(photos, tmp_path):
@@ -79,8 +79,11 @@ def test_concept_senders_learn_and_load_again(photos, tmp_path):
         {"name": "one", "encoder": "concept_whitening", "sender": "one_symbol", "learner": "reinforce"},
     ]
     results = train(quick_keys(**SMALL, agents=agents), data=photos, out=tmp_path, quiet=True).results
-    # Naming one of four classes wins 0.57.
-    assert min(pair["accuracy"] for pair in results["test"]["pairs"]) > 0.4
+    # One symbol can do no more than name the class.
+    assert (
+        min(pair["accuracy"] for pair in results["test"]["pairs"])
+        > 0.9 * results["test"]["controls"]["class_naming"]
+    )
     assert results["language"]["senders"]["one"]["message_length"]["value"] == 1
     assert (tmp_path / "figures" / "active_concepts-0-lsa-1.png").exists()
     scores = Run(tmp_path).cross_play()

@@ -91,7 +91,8 @@ def test_agents_learn_from_raw_images_through_an_encoder(tmp_path):
         keys, data=save(tmp_path, x=pixels.astype(np.uint8), y=labels), out=tmp_path / "run", quiet=True
     )
     assert run.results["encoders"]["a-1"]["type"] == "convnet"
-    assert run.results["test"]["accuracy"] > 2 * run.results["chance"]
+    # A class's images differ only by noise, so naming it is all that can be done.
+    assert run.results["test"]["accuracy"] > 0.9 * run.results["test"]["controls"]["class_naming"]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

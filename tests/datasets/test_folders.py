@@ -109,7 +109,7 @@ def test_very_unequal_classes_train(tmp_path):
             landscape(100 * count + number).save(data / name / f"{number}.jpg")
     agents = [{"encoder": kind} for kind in ("protopnet", "concept_whitening")]
     results = train(quick_keys(**SMALL, agents=agents), data=data, out=tmp_path / "run", quiet=True).results
-    assert results["test"]["accuracy"] > 2 * results["chance"]
+    assert results["test"]["accuracy"] > results["test"]["controls"]["class_naming"] + 0.1
 
 
 def test_too_few_images_give_the_numbers(tmp_path):
@@ -125,5 +125,7 @@ def test_a_flat_folder_works_with_every_encoder_and_the_results_say_how(photos, 
     keys = quick_keys(**SMALL, agents=agents)
     run = train(keys, {"data.clusters": 4, "precision": "bf16"}, data=flat, out=tmp_path / "run", quiet=True)
     assert run.results["classes"].startswith("4 clusters, found by k-means")
-    assert min(pair["accuracy"] for pair in run.results["test"]["pairs"]) > 2 * run.results["chance"]
+    test = run.results["test"]
+    assert test["accuracy"] > test["controls"]["class_naming"]
+    assert min(pair["accuracy"] for pair in test["pairs"]) > 2 * run.results["chance"]
     assert evaluate(run)["pairs"] == run.results["test"]["pairs"]

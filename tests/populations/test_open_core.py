@@ -37,7 +37,7 @@ LEARNERS = pytest.mark.parametrize("learner", [Gumbel, Reinforce])
 @pytest.mark.parametrize(("game", "steps"), [(Naming, 80), (Guessing, 200)])
 def test_a_game_is_learned_with_or_without_a_gradient(game, steps, learner):
     trainer = trained([agent(name, learner=learner) for name in "ab"], game(ITEMS), steps)
-    assert len(trainer.rounds._groups([(0, 1), (1, 0)], threads=1)) == 1
+    assert len(trainer.rounds.groups([(0, 1), (1, 0)])) == 1
     assert worst(trainer) > 0.7  # chance is 0.125
 
 

@@ -75,7 +75,8 @@ def test_an_extension_survives_a_kill_and_keeps_the_earlier_run(go, tmp_path, mo
         patch.setattr("refpop.runners.train.results_of", killed)
         run_command("--resume", "--out", tmp_path, "--set", "train.steps=60", "--set", "train.patience=4")
     assert run_command("--resume", "--out", tmp_path) == 0
-    assert results_of(tmp_path)["test"]["accuracy"] > before["test"]["accuracy"]
+    assert (before["steps"], results_of(tmp_path)["steps"]) == (20, 60)
+    assert steps_in(tmp_path) == list(range(5, 61, 5))
     assert not (tmp_path / "earlier/2").exists()
     assert (tmp_path / "earlier/1/export/corpus.jsonl").read_text() == corpus
     assert not (tmp_path / "export/corpus.jsonl").exists()

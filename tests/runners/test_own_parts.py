@@ -129,7 +129,7 @@ def test_features_keep_their_own_split_and_a_bare_array_is_clustered(tmp_path):
     results = train(quick_keys(), data=tmp_path / "bare.npy", out=tmp_path / "run", quiet=True).results
     assert results["classes"].startswith("10 clusters")
     assert results["encoders"]["a-1"]["type"] == "precomputed"
-    assert results["test"]["accuracy"] > 0.7
+    assert results["test"]["accuracy"] > results["test"]["controls"]["class_naming"]
 
 
 @pytest.mark.parametrize(
