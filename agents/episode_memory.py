@@ -60,7 +60,7 @@ class EpisodeMemory:
 
     def embeddings(self) -> Tensor:
         """[T + 1, B, E]: from before each game and after the last, with gradients. Only while `learning`."""
-        outputs: Tensor = _Played.apply(self, *self._tracked)  # type: ignore[no-untyped-call]
+        outputs: Tensor = _Played.apply(self, *self._tracked)
         return outputs.mT
 
     def _by_gate(self, factors: tuple[float, ...]) -> Tensor:

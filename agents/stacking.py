@@ -36,7 +36,8 @@ def shape_of(module: nn.Module, parts: Sequence[nn.Module]) -> Hashable:
         return id(module)
     if not (all(map(opts_in, parts)) and _is_plain(settings)):
         return id(module)
-    return tuple(kind for kind, _ in settings), repr((settings, [weight.shape for weight in weights]))
+    kinds: tuple[type, ...] = tuple(kind for kind, _ in settings)
+    return kinds, repr((settings, [weight.shape for weight in weights]))
 
 
 def _is_plain(value: Any) -> bool:

@@ -92,7 +92,9 @@ class ReplayedRounds(Rounds):
         self._capturing = True
         replay = self.capture(work)
         self._capturing = False
-        gradients = {weight: weight.grad for weight in weights if weight.grad is not None}
+        gradients: dict[Tensor, Tensor] = {
+            weight: weight.grad for weight in weights if weight.grad is not None
+        }
         return Recording(replay, learned, gradients)
 
     def _turn(self, pair: Pair, step: int) -> Turn:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from inspect import signature
+from typing import Any
 
 import torch
 
@@ -114,7 +115,7 @@ def newborn(config: Config, game: Game, agent: Agent, step: int = 0) -> Agent:
 def make_trainer(
     config: Config, agents: Sequence[Agent], game: Game, schedule: Schedule, hardware: Hardware
 ) -> Trainer:
-    keys = config.train.model_dump() | {
+    keys: dict[str, Any] = config.train.model_dump() | {
         "length_cost": config.game.length_cost,
         "practice_games": config.evaluation.practice_games,
     }

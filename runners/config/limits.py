@@ -139,11 +139,12 @@ def _training(trunk: Trunk) -> float:
         inputs = frozen.eval()(torch.zeros(1, backbone.image_size, backbone.image_size, 3, dtype=torch.uint8))
     kept = {}
 
-    def keep(values: torch.Tensor) -> None:
+    def keep(values: torch.Tensor) -> torch.Tensor:
         # The storage is held, so that its address is not used again.
         kept[values.untyped_storage().data_ptr()] = values.untyped_storage()
+        return values.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda values: values):
         body.network.eval()(inputs if inputs.dtype == torch.uint8 else unpack(pack(inputs)))
     weights = {weight.untyped_storage().data_ptr(): weight.nbytes for weight in body.network.parameters()}
     activations = sum(storage.nbytes() for address, storage in kept.items() if address not in weights)
