@@ -53,12 +53,21 @@ def cache_root() -> Path:
     return Path(os.environ.get("REFPOP_CACHE") or user_cache_path("refpop")).expanduser()
 
 
+def in_cache(kind: Kind, key: object) -> bool:
+    """A quick guess, for planning work. Only `cached` checks that the entry is intact."""
+    return (_entry(kind, key) / CHECKSUMS).is_file()
+
+
+def _entry(kind: Kind, key: object) -> Path:
+    return cache_root() / kind / hash_of(code_key(*SOURCES[kind]), key)
+
+
 def cached(kind: Kind, key: object, build: Callable[[Path], None]) -> Path:
     """The folder for `key`, which `build` fills unless an intact one is there.
 
     Processes that want the same entry take turns, so it is built once.
     """
-    return filled(cache_root() / kind / hash_of(code_key(*SOURCES[kind]), key), build)
+    return filled(_entry(kind, key), build)
 
 
 def filled(entry: Path, build: Callable[[Path], None]) -> Path:

@@ -39,6 +39,10 @@ class Hardware:
         """What of this affects a cached result."""
         return self.device.type, self.bf16
 
+    @property
+    def plain_cpu(self) -> bool:
+        return self.device.type == "cpu" and not self.bf16
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 

@@ -86,8 +86,7 @@ class ImageSet:
         """
         if self.attributes is None:
             return None
-        groups = np.array([name.partition(":")[0] for name in self.attribute_names])
-        blocks = (np.nan_to_num(self.attributes[:, groups == group]) for group in dict.fromkeys(groups))
+        blocks = attribute_groups(np.nan_to_num(self.attributes), self.attribute_names)
         return np.stack(
             [b.argmax(1) if b.shape[1] > 1 else (b[:, 0] > 0.5).astype(np.int64) for b in blocks], 1
         )
@@ -112,3 +111,9 @@ class ImageSet:
             [self.splits[split].tolist() for split in SPLITS],
             *labelled,
         )
+
+
+def attribute_groups(attributes: NDArray[np.float32], names: Sequence[str]) -> list[NDArray[np.float32]]:
+    """The columns of each group named like `group: value`. Any other column is a group of its own."""
+    groups = np.array([name.partition(":")[0] for name in names])
+    return [attributes[:, groups == group] for group in dict.fromkeys(groups)]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from refpop import metrics
 from refpop.common.spacing import evenly_spaced
-from refpop.datasets.imageset import Indices
+from refpop.datasets.imageset import Indices, attribute_groups
 from refpop.envs.channel import Channel
 from refpop.metrics.arrays import as_codes, is_whole
 from refpop.metrics.baselines import shuffles
@@ -49,9 +49,8 @@ def as_factors(attributes: NDArray[np.float32], names: Sequence[str]) -> NDArray
 
     A column on its own is an attribute, and if one is continuous then F is 0. NaN stands for unknown.
     """
-    groups, factors = np.array([name.partition(":")[0] for name in names]), []
-    for group in dict.fromkeys(groups):
-        columns = attributes[:, groups == group]
+    factors = []
+    for columns in attribute_groups(attributes, names):
         if columns.shape[1] == 1:
             factors.append(columns[:, 0])
         else:

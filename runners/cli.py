@@ -9,6 +9,7 @@ import typer
 from refpop.common.cache import cache_root, cache_sizes, clear_cache, hash_of
 from refpop.common.disk import FULL
 from refpop.common.errors import InputError, naming_flags
+from refpop.common.process import tune_process
 from refpop.runners.config.listeners_schema import ListenersConfig
 from refpop.runners.config.newcomer_schema import NewcomerKeys
 from refpop.runners.config.reading import validate, with_overrides
@@ -284,6 +285,7 @@ def cache(
 
 @naming_flags()
 def main(arguments: list[str] | None = None) -> None:
+    tune_process()
     try:
         lead_command(sys.argv[1:] if arguments is None else arguments)
         status = app(arguments, prog_name="refpop", standalone_mode=False)

@@ -29,7 +29,12 @@ class Encoder(nn.Module, ABC):
     """A head on a body. It is built as `Kind(body, classes, **options)`, fitted once, then frozen.
 
     It is in eval mode throughout, so the backbone's batch norms keep their statistics.
+
+    A class that sets `side_by_side` in its own body may be fitted on a thread, beside other encoders. Its
+    `fit` then uses torch's global generator only within `drawing(lessons.seed)`.
     """
+
+    side_by_side = False
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Encoding: ...

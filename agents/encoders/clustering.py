@@ -1,16 +1,18 @@
 """Classes for images that have none."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from refpop.common.errors import InputError
 from refpop.common.seeds import derive_seed
 from refpop.datasets.imageset import ImageSet, Indices
 
 MOST_CLUSTERS, IMAGES_PER_CLUSTER = 10, 10
+MOST_ROUNDS = 300
 
 
 def cluster_count(images: ImageSet, wanted: int | None) -> int:
@@ -19,20 +21,44 @@ def cluster_count(images: ImageSet, wanted: int | None) -> int:
 
 
 def find_centres(points: NDArray[np.float32], most: int, seed: int, tries: int) -> NDArray[np.float32]:
-    """The centres of k-means. There are fewer than `most` if too few points can be told apart."""
-    from sklearn.cluster import KMeans  # slow to import
-    from sklearn.exceptions import ConvergenceWarning
+    """The centres of k-means. There are fewer than `most` if too few points can be told apart.
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        means = KMeans(most, n_init=tries, random_state=seed).fit(points)
-    centres: NDArray[np.float32] = means.cluster_centers_[np.unique(means.labels_)]
+    Not scikit-learn's, which is slow to import, and sets the whole process's number of threads as it runs.
+    """
+    rng, origin = np.random.default_rng(seed), points.mean(0)
+    centred = torch.from_numpy(points - origin).double()
+    found = [_settled(centred, _spread_out(centred, most, rng)) for _ in range(tries)]
+    best = min(found, key=lambda centres: float(torch.cdist(centred, centres).amin(1).square().sum()))
+    return np.asarray(best.numpy() + origin, np.float32)
+
+
+def _spread_out(points: Tensor, most: int, rng: np.random.Generator) -> Tensor:
+    """Greedy k-means++: of a few points drawn by their squared distance, the one that helps most."""
+    chosen, rounding = [int(rng.integers(len(points)))], 1e-12 * points.square().sum(1).max()
+    gaps = torch.cdist(points[chosen], points)[0].square()
+    while len(chosen) < most and gaps.max() > rounding:
+        drawn = rng.choice(len(points), 2 + int(np.log(most)), p=(gaps / gaps.sum()).numpy())
+        after = torch.cdist(points[drawn], points).square().minimum(gaps)
+        best = int(after.sum(1).argmin())
+        chosen.append(int(drawn[best]))
+        gaps = after[best]
+    return points[chosen]
+
+
+def _settled(points: Tensor, centres: Tensor) -> Tensor:
+    """Lloyd's rounds. A centre that no point is nearest to is dropped."""
+    before = None
+    for _ in range(MOST_ROUNDS):
+        nearest = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2).argmin(1)
+        if before is not None and nearest.equal(before):
+            break
+        before, counts = nearest, nearest.bincount(minlength=len(centres))
+        centres = (torch.zeros_like(centres).index_add_(0, nearest, points) / counts[:, None])[counts > 0]
     return centres
 
 
 def find_clusters(images: ImageSet, features: NDArray[np.float32], count: int, seed: int) -> Indices:
     """Each image's nearest centre, by k-means on the directions of the training images' features."""
-    from sklearn.metrics import pairwise_distances_argmin
-
     train = images.splits["train"]
     centred = features - features[train].mean(0)
     directions = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
@@ -42,7 +68,7 @@ def find_clusters(images: ImageSet, features: NDArray[np.float32], count: int, s
             "data: all training images have the same features, so no classes can be found; "
             "give images that differ, or a pretrained backbone"
         )
-    return np.asarray(pairwise_distances_argmin(directions, centres), np.int64)
+    return np.asarray((np.square(centres).sum(1) - 2 * directions @ centres.T).argmin(1), np.int64)
 
 
 def with_clusters(images: ImageSet, clusters: Indices) -> ImageSet:

@@ -23,6 +23,8 @@ JOINT_SHARE = 0.4
 class ConceptWhitening(ConvNet):
     """z is the pooled feature map. z' is the layer's first axes, summed over positions."""
 
+    side_by_side = True
+
     def __init__(
         self,
         body: Body,

@@ -19,6 +19,8 @@ Rate = Annotated[Positive, "For the backbone's weights."]
 class ConvNet(Encoder):
     """z is the pooled feature map. There is no z'."""
 
+    side_by_side = True
+
     def __init__(self, body: Body, classes: int, *, epochs: Epochs = 1.0, learning_rate: Rate = 3e-4) -> None:
         super().__init__()
         self.body = body.network

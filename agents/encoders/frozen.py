@@ -1,36 +1,61 @@
 """Run a frozen network as fast as the device allows."""
 
 import copy
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
 
+from refpop.agents.encoders.backbones import channels_last
+from refpop.agents.encoders.convolutions import faster
 from refpop.agents.encoders.lessons import pack
 from refpop.common.hardware import Hardware
+from refpop.common.threads import streamed
 
 # Few enough that a layer's activations stay in the CPU's cache.
 CPU_PIXELS_PER_PASS = 4 * 224 * 224
 
 
+def frozen_copy(network: nn.Module, hardware: Hardware) -> nn.Module:
+    """For passes without gradients. Batch norms are folded into the convolutions before them."""
+    holder = nn.Sequential(copy.deepcopy(network)).eval().requires_grad_(False)
+    for name, part in list(holder.named_modules()):
+        if isinstance(part, fx.GraphModule):
+            holder.set_submodule(name, folded := fuse(part, inplace=True, no_trace=True))
+            for node in folded.graph.find_nodes(op="call_module") if hardware.plain_cpu else ():
+                folded.set_submodule(node.target, faster(folded.get_submodule(node.target)))
+    channels_last(holder.to(hardware.device))
+    return holder[0]
+
+
+def for_sweeps(body: nn.Module, hardware: Hardware) -> nn.Module:
+    """A body as it now is, for many passes without gradients. In bf16, folding would change its output."""
+    return frozen_copy(body, hardware) if hardware.plain_cpu else body
+
+
 class FrozenNetwork:
-    """Pixels to packed activations, with batch norms folded into the convolutions before them."""
+    """Pixels to packed activations."""
 
     def __init__(self, network: nn.Module, hardware: Hardware) -> None:
         self.hardware = hardware
-        self.network = copy.deepcopy(network).eval()
-        for name, part in list(self.network.named_modules()):
-            if isinstance(part, fx.GraphModule):
-                self.network.set_submodule(name, fuse(part, inplace=True, no_trace=True))
-        # Not `.to(memory_format=...)`, which fails on a tensor of five dimensions, as Swin's masks have.
-        for weight in self.network.to(hardware.device).parameters():
-            if weight.ndim == 4:
-                weight.data = weight.data.to(memory_format=torch.channels_last)
+        self.network = frozen_copy(network, hardware)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        return torch.cat(list(self.each([pixels])))
+
+    def each(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The activations of all their rows, in order. On the CPU, each core takes a few images at a time."""
+        if self.hardware.device.type != "cpu":
+            return map(self._pass, batches)
+        pieces = (
+            piece
+            for pixels in batches
+            for piece in pixels.split(max(1, CPU_PIXELS_PER_PASS // pixels[0, ..., 0].numel()))
+        )
+        return streamed(self._pass, pieces)
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Tensor:
-        on_cpu = self.hardware.device.type == "cpu"
-        at_once = max(1, CPU_PIXELS_PER_PASS // pixels[0, ..., 0].numel()) if on_cpu else len(pixels)
+    def _pass(self, pixels: Tensor) -> Tensor:
         with self.hardware.autocast():
-            parts = [pack(self.network(part)) for part in pixels.to(self.hardware.device).split(at_once)]
-        return torch.cat(parts)
+            return pack(self.network(pixels.to(self.hardware.device)))

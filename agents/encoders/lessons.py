@@ -1,26 +1,40 @@
 """What an encoder learns from, and the loop that teaches it. Only training images are reachable here."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from threading import RLock
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from refpop.agents.encoders.adam import Adam
 from refpop.common.decay import decayed
 from refpop.common.errors import InputError
-from refpop.common.hardware import Hardware
+from refpop.common.hardware import Hardware, initialising
 from refpop.common.progress import Track
+from refpop.common.threads import stop_if_abandoned
 from refpop.datasets.imageset import Indices
 from refpop.datasets.rows import read_rows
 from refpop.datasets.views import Views
 
+T = TypeVar("T")
 BATCH_SIZE = 32
 # A handful of photographs still needs a useful number of updates.
 MIN_BATCHES_PER_EPOCH = 40
+_DRAWING = RLock()
+
+
+@contextmanager
+def drawing(seed: int) -> Iterator[None]:
+    """As `initialising`, for encoders that train side by side: they take turns at the global generator."""
+    with _DRAWING, initialising(seed):
+        yield
 
 
 def load_inputs(path: Path, rows: Indices, device: torch.device) -> Tensor:
@@ -49,6 +63,7 @@ class Lessons:
     rng: np.random.Generator
     track: Track
     learner: str  # named on the progress bars
+    seed: int = 0  # for `drawing`
 
     @cached_property
     def _labels(self) -> Indices:
@@ -89,7 +104,7 @@ class Lessons:
     def sweep(self, rows: Indices, stage: str) -> Iterable[Indices]:
         """The rows in order, a batch at a time."""
         batches = in_batches(rows)
-        return self.track(batches, len(batches), f"{self.learner}: {stage}")
+        return self._tracked(batches, stage)
 
     def train(
         self,
@@ -110,9 +125,9 @@ class Lessons:
             {"params": [part] if isinstance(part, Tensor) else part.parameters(), "lr": rate, "peak": rate}
             for part, rate in rates
         ]
-        optimiser = (steady or torch.optim.Adam)(groups, fused=True)
+        optimiser = steady(groups, fused=True) if steady else Adam(groups)
         batches = self._shuffled_batches(rows)
-        for step in self.track(range(steps), steps, f"{self.learner}: {stage}"):
+        for step in self._tracked(range(steps), stage):
             for group in () if steady else optimiser.param_groups:
                 group["lr"] = group["peak"] * min((step + 1) / 4, decayed(step, steps))
             with self.hardware.autocast():
@@ -120,6 +135,11 @@ class Lessons:
             value.backward()
             optimiser.step()
             optimiser.zero_grad()
+
+    def _tracked(self, items: Sequence[T], stage: str) -> Iterator[T]:
+        for item in self.track(items, len(items), f"{self.learner}: {stage}"):
+            stop_if_abandoned()
+            yield item
 
     def _shuffled_batches(self, rows: Indices) -> Iterator[Indices]:
         while True:

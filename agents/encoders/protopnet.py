@@ -8,10 +8,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
+from refpop.agents.encoders.adam import Adam
 from refpop.agents.encoders.base import Body, Encoder, Encoding
 from refpop.agents.encoders.clustering import find_centres
 from refpop.agents.encoders.convnet import Rate
-from refpop.agents.encoders.lessons import Lessons
+from refpop.agents.encoders.frozen import for_sweeps
+from refpop.agents.encoders.lessons import Lessons, drawing
 from refpop.agents.layers import standardise
 from refpop.common.errors import InputError
 from refpop.common.options import AnyCase, Positive
@@ -52,6 +54,7 @@ def cluster_and_separation(distances: Tensor, own: Tensor) -> tuple[Tensor, Tens
 class ProtoPNet(Encoder):
     """z = z' is the similarity to each prototype. `sources` [K, 2] gives each one's image and patch."""
 
+    side_by_side = True
     owners: Tensor
     sources: Tensor
 
@@ -139,12 +142,14 @@ class ProtoPNet(Encoder):
 
     def _warm_up(self, lessons: Lessons, head: list[tuple[nn.Module | nn.Parameter, float]]) -> None:
         rows = np.sort(lessons.sample(max(MIN_WARM_UP_VIEWS, WARM_UP_VIEWS_PER_CLASS * len(self.last_layer))))
+        body = for_sweeps(self.body, lessons.hardware)
         with torch.no_grad(), lessons.hardware.autocast():
-            parts = [self.body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
+            parts = [body(lessons.load(batch)).half() for batch in lessons.sweep(rows, "looking")]
         maps = torch.cat(parts)
-        del parts
+        del parts, body
         if self.start == "principal":
-            self._start_from_principal_axes(maps)
+            with drawing(lessons.seed):
+                self._start_from_principal_axes(maps)
         self._start_from_patches(maps, lessons.labels(rows), lessons.rng)
 
         def loss(batch: Indices) -> Tensor:
@@ -201,11 +206,11 @@ class ProtoPNet(Encoder):
     def push(self, lessons: Lessons) -> None:
         """Move each prototype onto the nearest patch of an unaugmented training image of its class."""
         nearest = torch.full_like(self.prototypes[:, 0], torch.inf)
-        pushed = self.prototypes.clone()
+        pushed, body = self.prototypes.clone(), for_sweeps(self.body, lessons.hardware)
         for rows in lessons.sweep(lessons.plain_rows, "pushing prototypes"):
             # In the precision of later use, or a prototype would differ from its patch by the rounding.
             with lessons.hardware.autocast():
-                patches = self.patches(self.body(lessons.load(rows))).float()
+                patches = self.patches(body(lessons.load(rows))).float()
             foreign = ~self._own(lessons.labels(rows))[:, None]
             distances = squared_distances(patches, self.prototypes).masked_fill(foreign, torch.inf)
             distance, place = distances.flatten(0, 1).min(0)
@@ -217,15 +222,16 @@ class ProtoPNet(Encoder):
         self.prototypes.copy_(pushed)
 
     def fit_last_layer(self, lessons: Lessons, rows: Indices, steps: int, rate: float) -> None:
+        body = for_sweeps(self.body, lessons.hardware)
         with torch.no_grad(), lessons.hardware.autocast():
-            seen = torch.cat(
-                [self(lessons.load(batch)).features for batch in lessons.sweep(rows, "last layer")]
-            )
+            maps = (body(lessons.load(batch)) for batch in lessons.sweep(rows, "last layer"))
+            seen = torch.cat([similarity(self.distances(each)) for each in maps])
         labels = lessons.labels(rows)
         foreign = ~self._own(torch.arange(len(self.last_layer), device=labels.device))
-        optimiser = torch.optim.Adam([self.last_layer], rate)
+        optimiser = Adam([{"params": [self.last_layer], "lr": rate}])
         for _ in range(steps):
-            mistakes = cross_entropy(seen @ self.last_layer.T, labels)
+            # With the views last, the softmax is vectorised over them.
+            mistakes = cross_entropy((self.last_layer @ seen.T)[None], labels[None])
             (mistakes + L1_WEIGHT * (self.last_layer * foreign).abs().sum()).backward()
             optimiser.step()
             optimiser.zero_grad()

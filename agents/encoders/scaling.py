@@ -55,11 +55,10 @@ class Scaling(nn.Module):
 
     def forward(self, features: Tensor, concepts: Tensor | None = None) -> Percept:
         standard = (self._capped(features) - self.mean) / self.spread
-        wanted = self.concept_spread is not None and concepts is not None
         return Percept(
             standard if self.axes is None else standard @ self.axes,
-            concepts / self.concept_spread if wanted else None,
-        )  # type: ignore[operator]
+            None if concepts is None or self.concept_spread is None else concepts / self.concept_spread,
+        )
 
     def fit(self, features: Tensor, concepts: Tensor | None = None, standardise: bool = True) -> None:
         """Both come from training views only."""

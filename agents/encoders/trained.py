@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from refpop.agents.encoders.backbones import channels_last
 from refpop.agents.encoders.base import Body, Encoder
+from refpop.agents.encoders.convnet import ConvNet
 from refpop.agents.encoders.features import Features, Values
-from refpop.agents.encoders.lessons import Lessons, in_batches
+from refpop.agents.encoders.frozen import for_sweeps
+from refpop.agents.encoders.lessons import Lessons, drawing, in_batches
+from refpop.agents.encoders.protopnet import ProtoPNet
 from refpop.agents.encoders.trunks import Trunk
 from refpop.agents.encoders.weights import WEIGHTS, hash_saved, load_weights, save_weights
 from refpop.agents.perception import Percept
-from refpop.common.cache import cached
-from refpop.common.hardware import initialising
+from refpop.common.cache import cached, in_cache
 from refpop.common.seeds import derive_rng, derive_seed
+from refpop.common.threads import MOST_THREADS, streamed
 from refpop.datasets.imageset import Indices, Picture
 from refpop.datasets.rows import read_rows, write_rows
 from refpop.metrics import concept_auc
@@ -34,16 +39,34 @@ class TrainedEncoder(Features):
     trunk: Trunk
     saved_weights: Path | None = None  # a run folder's copy
 
-    @cached_property
-    def weights(self) -> Path:
-        if self.saved_weights:
-            return self.saved_weights
-        key = self.trunk.key, self.views.images.fingerprint, self.recipe, self.seed
-        return cached("encoders", key, self._train) / WEIGHTS
+    # Not `cached_property`, whose one lock in Python 3.11 would make all encoders take turns.
+    _weights: Path | None = field(default=None, init=False)
+    _folder: Path | None = field(default=None, init=False)
 
-    @cached_property
+    @property
+    def weights(self) -> Path:
+        if not self._weights:
+            self._weights = self.saved_weights or cached("encoders", self._training, self._train) / WEIGHTS
+        return self._weights
+
+    @property
     def folder(self) -> Path:
-        return cached("encodings", (self.trunk.key, self.recipe, hash_saved(self.weights)), self._encode)
+        self._folder = self._folder or cached("encodings", self._encoding, self._encode)
+        return self._folder
+
+    @property
+    def done(self) -> bool:
+        """Whether it has been trained and run, now or earlier."""
+        trained = self.saved_weights or in_cache("encoders", self._training)
+        return bool(self._folder or (trained and in_cache("encodings", self._encoding)))
+
+    @property
+    def _training(self) -> object:
+        return self.trunk.key, self.views.images.fingerprint, self.recipe, self.seed
+
+    @property
+    def _encoding(self) -> object:
+        return self.trunk.key, self.recipe, hash_saved(self.weights)
 
     @property
     def key(self) -> object:
@@ -103,7 +126,8 @@ class TrainedEncoder(Features):
 
     def _untrained(self) -> Encoder:
         _, body = self.trunk.vision.divide(self.trunk.backbone)
-        with initialising(derive_seed(self.seed, "encoder")):
+        channels_last(body.network)
+        with drawing(derive_seed(self.seed, "encoder")):
             return self._build(body).to(self.trunk.hardware.device).eval()
 
     def _build(self, body: Body) -> Encoder:
@@ -116,17 +140,20 @@ class TrainedEncoder(Features):
 
     def _lessons(self) -> Lessons:
         trunk, rng = self.trunk, derive_rng(self.seed, "lessons")
-        return Lessons(trunk.inputs, self.views, trunk.hardware, rng, trunk.track, self.name)
+        seed = derive_seed(self.seed, "fit")
+        return Lessons(trunk.inputs, self.views, trunk.hardware, rng, trunk.track, self.name, seed)
 
     def _train(self, folder: Path) -> None:
         encoder, lessons = self._untrained(), self._lessons()
-        with initialising(derive_seed(self.seed, "fit")):
+        with nullcontext() if _opts_in(encoder) else drawing(lessons.seed):
             encoder.fit(lessons)
         save_weights(encoder, folder / WEIGHTS)
 
     @torch.no_grad()
     def _encode(self, folder: Path) -> None:
         encoder, lessons, count = self._trained(), self._lessons(), len(self.views)
+        if isinstance(encoder, ConvNet | ProtoPNet) and _opts_in(encoder):
+            encoder.body = for_sweeps(encoder.body, lessons.hardware)
         # Filled in place. Small arrays kept between batches would pin gigabytes of freed memory.
         guesses, concepts = np.empty(count, np.int64), np.empty((count, 0), np.float32)
 
@@ -173,3 +200,26 @@ class InheritedEncoder(TrainedEncoder):
 
     def _build(self, body: Body) -> Encoder:
         return self.rebuild(body)
+
+
+def train_side_by_side(encoders: Sequence[TrainedEncoder]) -> None:
+    """Train and run encoders with a core each, where that keeps the cores full. Others wait until asked."""
+    cores = torch.get_num_threads()
+    light = [
+        each
+        for each in encoders
+        if each.trunk.hardware.device.type == "cpu" and each.trunk.vision.train != "whole"
+    ]
+    if not 1 < cores <= min(len(light), MOST_THREADS):
+        return
+    light = [each for each in light if not each.done]
+    for each in light:
+        _ = each.trunk.inputs, each.trunk.backbone  # first, as these use every core
+    ready = [each for each in light if _opts_in(each._untrained())]
+    if len(ready) >= cores:
+        list(streamed(lambda each: each.folder, ready))
+
+
+def _opts_in(encoder: Encoder) -> bool:
+    """A subclass does not inherit the promise."""
+    return bool(vars(type(encoder)).get("side_by_side"))

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from refpop.agents.encoders.backbones import Backbone, build_backbone, full_name
+from refpop.agents.encoders.backbones import Backbone, build_backbone, channels_last, full_name
 from refpop.agents.encoders.base import Body
 from refpop.agents.encoders.frozen import FrozenNetwork
 from refpop.agents.encoders.lessons import Lessons, in_batches, load_inputs, unpack
@@ -24,7 +24,7 @@ from refpop.common.hardware import Hardware, initialising
 from refpop.common.progress import Track
 from refpop.common.seeds import derive_rng, derive_seed
 from refpop.datasets.imageset import ImageSet, Indices, Picture
-from refpop.datasets.rows import write_rows
+from refpop.datasets.rows import read_rows, write_rows
 from refpop.datasets.views import IMAGES_PER_BATCH, Views
 
 INPUTS = "inputs.npy"
@@ -152,8 +152,14 @@ class Trunk:
         return cached("pixels", (self.views.key, size), build) / INPUTS
 
     def _run_trunk(self, folder: Path) -> None:
-        batches = self._batches(self.backbone.image_size, f"Running {self.vision.backbone}")
-        activations = (self._frozen(torch.from_numpy(pixels)).cpu().numpy() for pixels in batches)
+        size, count = self.backbone.image_size, len(self.views)
+        batches: Iterable[NDArray[np.uint8]]
+        if self.vision.weights == "none" and self.views.images.labelled and not self.saved:
+            pixels = self._pixels(size)  # which its training left in the cache
+            batches = (read_rows(pixels, rows) for rows in in_batches(np.arange(count)))
+        else:
+            batches = self._batches(size, f"Running {self.vision.backbone}")
+        activations = (each.cpu().numpy() for each in self._frozen.each(map(torch.from_numpy, batches)))
         write_rows(folder / INPUTS, activations, len(self.views))
 
     def _obtain_weights(self, folder: Path) -> None:
@@ -170,7 +176,7 @@ class Trunk:
         images, device = self.views.images, self.hardware.device
         sizes = [len(images.training_classes), len(images.attribute_names)]
         head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(backbone.width, sum(sizes))]
-        network = nn.Sequential(backbone.whole(), *head).to(device).train()
+        network = channels_last(nn.Sequential(backbone.whole(), *head).to(device).train())
         rng = derive_rng(self.seed, "backbone")
         pixels = self._pixels(backbone.image_size)
         lessons = Lessons(pixels, self.views, self.hardware, rng, self.track, self.vision.backbone)

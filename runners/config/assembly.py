@@ -87,7 +87,8 @@ def make_agent(config: Config, number: int, perception: Perception, born: int = 
 
 def make_agents(encoders: Encoders, game: Game, numbers: Iterable[int] | None = None) -> list[Agent]:
     """Untrained, but their encoders are trained and run here unless the cache has them."""
-    chosen = range(len(encoders.config.population)) if numbers is None else numbers
+    chosen = range(len(encoders.config.population)) if numbers is None else list(numbers)
+    encoders.prepare(chosen)
     return [
         game.equip(_seeing(encoders, number).to(encoders.hardware.device), encoders.config.seed)
         for number in chosen

@@ -9,7 +9,7 @@ from typing import Any, cast
 from refpop.agents.encoders.base import Body, Encoder
 from refpop.agents.encoders.features import Features, Precomputed
 from refpop.agents.encoders.scaling import ScalingOptions
-from refpop.agents.encoders.trained import InheritedEncoder, TrainedEncoder
+from refpop.agents.encoders.trained import InheritedEncoder, TrainedEncoder, train_side_by_side
 from refpop.agents.encoders.trunks import Trunk, Vision
 from refpop.common.hardware import Hardware
 from refpop.common.progress import Track, silent
@@ -88,6 +88,10 @@ class Encoders:
             return vision.weights == "none", repr(vision), getattr(keys.encoder, "array", None) or "", name
 
         return [self[n] for n in sorted(seeing, key=rank) if limited or not seeing[n].sight]
+
+    def prepare(self, numbers: Iterable[int]) -> None:
+        """Do at once the work that these agents' encoders would each do when first asked."""
+        train_side_by_side([each for n in numbers if isinstance(each := self[n], TrainedEncoder)])
 
     def files(self, numbers: Iterable[int] | None = None) -> dict[str, Path]:
         """What a run folder needs of the cache, by the name that it has there."""

@@ -10,8 +10,8 @@ from typing import Any
 from refpop.common.disk import writing
 from refpop.datasets.sight import Pixels
 from refpop.envs.pairing import Pair
-from refpop.runners.report.events import fresh_writer
-from refpop.runners.report.figures import as_pixels, heat_map
+from refpop.runners.report.events import add_png, fresh_writer
+from refpop.runners.report.figures import as_file, heat_map
 from refpop.runners.store.folder import RunFolder, read_history, write_atomically
 
 
@@ -39,15 +39,15 @@ class Board:
     def picture(self, tag: str, pixels: Pixels, step: int) -> None:
         self.writer.add_image(tag, pixels, step, dataformats="HWC")
 
+    def png(self, tag: str, content: bytes, step: int) -> None:
+        add_png(self.writer, tag, content, step)
+
     def cross_play(
         self, split: str, accuracies: Mapping[Pair, float], step: int, never_met: Collection[Pair] = ()
     ) -> None:
         title = f"{split.capitalize()} accuracy at step {step}"
-        self.picture(
-            f"cross_play/{split}",
-            as_pixels(heat_map(accuracies, self.names, self.chance, title, never_met)),
-            step,
-        )
+        figure = heat_map(accuracies, self.names, self.chance, title, never_met)
+        self.png(f"cross_play/{split}", as_file(figure), step)
 
     def close(self) -> None:
         self.writer.close()

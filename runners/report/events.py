@@ -1,12 +1,15 @@
 """TensorBoard's event file, written without a thread, so that a full disk is an ordinary error."""
 
+import io
 import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 
@@ -23,6 +26,14 @@ def fresh_writer(folder: RunFolder) -> SummaryWriter:
     writer = _Writer(str(folder.path))
     writer.add_text("config", textwrap.indent(folder.config.read_text(encoding="utf-8"), "    "))
     return writer
+
+
+def add_png(writer: SummaryWriter, tag: str, png: bytes, step: int) -> None:
+    """As it is, where `add_image` would have it decoded and compressed again."""
+    width, height = Image.open(io.BytesIO(png)).size
+    image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+    file: Any = writer.file_writer
+    file.add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
 
 def _is_ours(events: Path) -> bool:

@@ -90,11 +90,7 @@ def _without_glyph_warnings() -> Iterator[None]:
 
 
 def as_pixels(figure: Figure) -> Pixels:
-    return from_file(as_file(figure))
-
-
-def from_file(png: bytes) -> Pixels:
-    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+    return np.asarray(Image.open(io.BytesIO(as_file(figure))).convert("RGB"))
 
 
 def short(name: str, most: int = 24) -> str:

@@ -56,7 +56,7 @@ def vocabulary(corpus: Corpus, class_names: Sequence[str]) -> Figure:
         axes = figure.add_subplot(rows, columns, place + 1)
         shares = counts / counts.sum(1, keepdims=True).clip(1)
         axes.imshow(np.ma.masked_equal(shares, 0), "viridis_r", aspect="auto", vmin=0, interpolation="none")
-        axes.set_title(title, fontsize=9, pad=3)
+        axes.set_title(title, fontsize=9, pad=3, y=1)  # left to find its own place, it measures every tick
         named = classes if place % columns == 0 and len(classes) <= MOST_CLASSES else classes[:0]
         axes.set_yticks(
             range(len(named)), [short(class_names[c]) for c in named], fontsize=7, parse_math=False
@@ -131,5 +131,5 @@ def _contact_sheet(
     axes.set_yticks(np.arange(len(rows)) + 0.5, names, fontsize=8, parse_math=False)
     axes.set_xticks([])
     axes.tick_params(length=0)
-    axes.set_title(title, fontsize=10)
+    axes.set_title(title, fontsize=10, y=1)
     return figure, axes

@@ -13,7 +13,7 @@ from refpop.runners.config.encoders import Encoders
 from refpop.runners.report.board import Board
 from refpop.runners.report.corpora import Recorder
 from refpop.runners.report.curves import describe_pairs
-from refpop.runners.report.figures import as_file, from_file, sample_games
+from refpop.runners.report.figures import as_file, sample_games
 from refpop.runners.report.language_figures import language_figures
 from refpop.runners.report.text import slug
 from refpop.runners.store.folder import RunFolder, write_atomically
@@ -89,5 +89,5 @@ def _language(
     for kind, agent, figure in language_figures(recorder, agents) if board.pictures else ():
         picture = as_file(figure)
         write_atomically(folder.path / "figures" / f"{kind}-{agent.number}-{slug(agent.name)}.png", picture)
-        board.picture(f"{kind}/{agent.name}", from_file(picture), step)
+        board.png(f"{kind}/{agent.name}", picture, step)
     return recorder.results(agents)

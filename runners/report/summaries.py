@@ -95,7 +95,8 @@ def summarise_evaluation(results: dict[str, Any], terminal: Terminal) -> None:
     terminal.console.print(table)
     table = Table("control", "accuracy")
     for name, accuracy in results["controls"].items():
-        table.add_row(name, _mean([accuracy]))
+        if accuracy is not None:
+            table.add_row(name, f"{accuracy:.3f}")
     terminal.console.print(table)
     _name_unconnected(results, terminal)
     terminal.say(f"Mean {results['accuracy']:.3f}, chance {results['chance']:.3f}")
