@@ -7,7 +7,6 @@ from itertools import chain
 from typing import TypeVar
 
 import numpy as np
-from sklearn.cluster import KMeans
 
 from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.common.progress import Track, silent
@@ -108,6 +107,8 @@ def cluster_embeddings(
     speaker: AttributeSpeaker, game: AttributeGame, games: int, count: int, seed: int, track: Track = silent
 ) -> Clustering | None:
     """K-means on the embeddings after `games` practice games, or None for a speaker that has none."""
+    from sklearn.cluster import KMeans  # a second to import, which a study of populations is spared
+
     _begin(speaker, game, 1, 1, seed, 0)
     if speaker.embedding() is None:
         return None

@@ -26,6 +26,7 @@ Outcomes = Iterator[tuple[Job, str | None]]  # each with why it failed
 CONNECTION_SECONDS = 10
 # One can use the GPU while the other prepares its step. More would mostly share out its memory.
 WORKERS_PER_GPU = 2
+NICENESS = 5  # so that a single run beside a study gets three quarters of each core
 STOPPED = "it was stopped; start the study again to continue it"
 _TOLD_TO_STOP = threading.Event()
 
@@ -64,7 +65,7 @@ def on_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
                 job, worker = waiting.pop(), idle.pop()
                 if worker not in pools:
                     pools[worker] = ProcessPoolExecutor(
-                        1, context, _heed_parent, (listening, dict(os.environ))
+                        1, context, _start_worker, (listening, dict(os.environ))
                     )
                 with _without_main():
                     running[pools[worker].submit(_do_until_told, on_its_gpu(job, worker))] = job, worker
@@ -94,10 +95,9 @@ def _without_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _heed_parent(listening: connection.Connection, variables: Mapping[str, str]) -> None:
-    """The parent closes a pipe to say stop, since on Windows a signal would end a worker on the spot."""
-
+def _start_worker(listening: connection.Connection, variables: Mapping[str, str]) -> None:
     def watch() -> None:
+        """The parent closes a pipe to say stop, since on Windows a signal would end a worker on the spot."""
         connection.wait([listening])
         _TOLD_TO_STOP.set()
         _thread.interrupt_main()
@@ -107,6 +107,8 @@ def _heed_parent(listening: connection.Connection, variables: Mapping[str, str])
             os._exit(1)
 
     set_environment(variables)  # a forked worker has those from before the first study
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
     handle_signals(lambda *_: None)  # between jobs there is nothing to stop
     threading.Thread(target=watch, daemon=True).start()
 
