@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -11,13 +10,13 @@ import numpy as np
 from refpop.agents.attribute_speakers import AttributeSpeaker
 from refpop.common.progress import Track, silent
 from refpop.common.seeds import derive_rng
-from refpop.common.threads import on_threads, thread_count
+from refpop.common.threads import streamed
 from refpop.datasets.imageset import Indices
 from refpop.envs.attribute.rules import AttributeGame, Episodes, Floats
 from refpop.metrics import variation_of_information
 
 R = TypeVar("R")
-EPISODES_PER_BATCH, BATCHES_PER_THREAD = 500, 5
+EPISODES_PER_BATCH = 500
 
 
 def practise(
@@ -55,11 +54,8 @@ def _in_batches(
         its = copy(speaker) if speaker.concurrent else speaker
         return play(its, _begin(its, game, min(EPISODES_PER_BATCH, count - start), games, seed, start))
 
-    starts, together = range(0, count, EPISODES_PER_BATCH), BATCHES_PER_THREAD * thread_count()
-    rounds = (on_threads(batch, starts[at : at + together]) for at in range(0, len(starts), together))
-    return track(
-        chain.from_iterable(rounds) if speaker.concurrent else map(batch, starts), len(starts), stage
-    )
+    starts = range(0, count, EPISODES_PER_BATCH)
+    return track(streamed(batch, starts) if speaker.concurrent else map(batch, starts), len(starts), stage)
 
 
 def _begin(
