@@ -71,6 +71,10 @@ class Pointwise(nn.Module):
         self._geometry = layer.padding, layer.stride, layer.dilation, layer.groups
         self._packed: Tensor | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        """Packed weights can be neither copied nor pickled."""
+        return vars(self) | {"_packed": None}
+
     def forward(self, maps: Tensor) -> Tensor:
         one_dnn, maps = torch.ops.mkldnn, maps.contiguous(memory_format=torch.channels_last)
         if self._packed is None:

@@ -152,13 +152,14 @@ class Trunk:
         return cached("pixels", (self.views.key, size), build) / INPUTS
 
     def _run_trunk(self, folder: Path) -> None:
-        size, count = self.backbone.image_size, len(self.views)
+        size, stage = self.backbone.image_size, f"Running {self.vision.backbone}"
         batches: Iterable[NDArray[np.uint8]]
         if self.vision.weights == "none" and self.views.images.labelled and not self.saved:
             pixels = self._pixels(size)  # which its training left in the cache
-            batches = (read_rows(pixels, rows) for rows in in_batches(np.arange(count)))
+            parts = in_batches(np.arange(len(self.views)))
+            batches = (read_rows(pixels, rows) for rows in self.track(parts, len(parts), stage))
         else:
-            batches = self._batches(size, f"Running {self.vision.backbone}")
+            batches = self._batches(size, stage)
         activations = (each.cpu().numpy() for each in self._frozen.each(map(torch.from_numpy, batches)))
         write_rows(folder / INPUTS, activations, len(self.views))
 

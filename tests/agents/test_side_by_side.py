@@ -1,5 +1,6 @@
 """Faster ways to the same features."""
 
+import copy
 import subprocess
 import sys
 import threading
@@ -52,6 +53,7 @@ def test_a_faster_convolution_gives_the_same_maps(size, bias, form, kernel, stri
     fast = form(layer)
     for maps in (torch.randn(3, 6, *size), torch.randn(1, 6, *size)):
         torch.testing.assert_close(fast(maps), layer(maps), atol=2e-5, rtol=0)
+        fast = copy.deepcopy(fast)
 
 
 def test_adam_takes_torchs_steps_whatever_the_weights_layout():
