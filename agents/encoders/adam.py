@@ -12,7 +12,9 @@ class Adam:
     """Each group has `params` and an `lr`."""
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        self.param_groups = [group | {"params": list(group["params"])} for group in groups]
+        self.param_groups: list[dict[str, Any]] = [
+            group | {"params": list(group["params"])} for group in groups
+        ]
         self._state = {
             weight: (
                 torch.zeros_like(weight),

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -22,7 +23,8 @@ def frozen_copy(network: nn.Module, hardware: Hardware) -> nn.Module:
     holder = nn.Sequential(copy.deepcopy(network)).eval().requires_grad_(False)
     for name, part in list(holder.named_modules()):
         if isinstance(part, fx.GraphModule):
-            holder.set_submodule(name, folded := fuse(part, inplace=True, no_trace=True))
+            folded = cast(fx.GraphModule, fuse(part, inplace=True, no_trace=True))
+            holder.set_submodule(name, folded)
             for node in folded.graph.find_nodes(op="call_module") if hardware.plain_cpu else ():
                 folded.set_submodule(node.target, faster(folded.get_submodule(node.target)))
     channels_last(holder.to(hardware.device))

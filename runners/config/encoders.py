@@ -124,7 +124,7 @@ class Encoders:
         if source := self._source(number):
             return source.folder.weights(_file_name(source.config, kind, source.number))
         folder = self.saved or (self.begun if self.config.population[number][1].start_from else None)
-        return folder and folder.weights(_file_name(self.config, kind, number))
+        return folder.weights(_file_name(self.config, kind, number)) if folder else None
 
     def _inherited_classes(self, number: int, name: str) -> list[str]:
         if source := self._source(number):
