@@ -5,7 +5,6 @@ dimension. Any other module runs alone, as itself. So does one with a buffer, a 
 cannot be compared.
 """
 
-import copy
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +30,7 @@ def shape_of(module: nn.Module, parts: Sequence[nn.Module]) -> Hashable:
     ]
     hooked = any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
     weights = list(module.parameters())
-    shared = len(weights) < len(list(module.named_parameters(remove_duplicate=False)))
+    shared = len(weights) < len(_weights(module))
     if hooked or shared or list(module.buffers()) or not all(weight.requires_grad for weight in weights):
         return id(module)
     if not (all(map(opts_in, parts)) and _is_plain(settings)):
@@ -51,13 +50,15 @@ class Stack(Generic[M]):
     """Modules of one shape, for one step. One module alone stands for itself, with no leading dimension."""
 
     def __init__(self, members: Sequence[M]) -> None:
-        self.members, self.module = members, members[0].train()
-        self._own = [[weight for weight in member.parameters() if weight.requires_grad] for member in members]
-        self.weights: Sequence[Tensor] = self._own[0]
-        if len(members) > 1:
-            with torch.no_grad():
-                self.weights = [torch.stack(alike).requires_grad_() for alike in zip(*self._own, strict=True)]
-            self.module = _with_weights(members[0], iter(self.weights))
+        first = members[0]
+        self.members, self.module = members, first if first.training else first.train()
+        if len(members) == 1:
+            self.weights: Sequence[Tensor] = [weight for weight in first.parameters() if weight.requires_grad]
+            return
+        self._own = [_weights(member) for member in members]
+        with torch.no_grad():
+            self.weights = [torch.stack(alike).requires_grad_() for alike in zip(*self._own, strict=True)]
+        self.module = _with_weights(first, iter(self.weights))
 
     def hand_out_gradients(self, most: float) -> Tensor:
         """After a backward pass, clip each member's gradient to norm `most`. Returns the norms before."""
@@ -76,8 +77,24 @@ class Stack(Generic[M]):
         return norms
 
 
+# Torch's own walks and copies of a module took a tenth of a small step, so these two read its dictionaries.
+def _weights(module: nn.Module) -> list[Tensor]:
+    own: list[Tensor] = [weight for weight in module._parameters.values() if weight is not None]
+    return own + [
+        weight for child in module._modules.values() if child is not None for weight in _weights(child)
+    ]
+
+
 def _with_weights(module: M, weights: Iterator[Tensor]) -> M:
-    twin = copy.copy(module)
-    vars(twin)["_parameters"] = {name: next(weights) for name, _ in module.named_parameters(recurse=False)}
-    vars(twin)["_modules"] = {name: _with_weights(child, weights) for name, child in module.named_children()}
+    twin = object.__new__(type(module))
+    vars(twin).update(
+        vars(module),
+        _parameters={
+            name: None if own is None else next(weights) for name, own in module._parameters.items()
+        },
+        _modules={
+            name: None if child is None else _with_weights(child, weights)
+            for name, child in module._modules.items()
+        },
+    )
     return twin

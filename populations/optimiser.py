@@ -32,8 +32,9 @@ class AdamW:
                 self.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
         for rate, alike in by_rate.items():
             gradients: Any = [weight.grad for weight in alike]
+            states = [self.state[weight] for weight in alike]
             first, second, steps = (
-                [self.state[weight][name] for weight in alike] for name in ("exp_avg", "exp_avg_sq", "step")
+                [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
             )
             adamw(
                 alike, gradients, first, second, [], steps, fused=True, amsgrad=False, beta1=0.9, beta2=0.999,
