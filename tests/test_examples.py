@@ -30,8 +30,8 @@ ACCURACIES = {
 # Quicker tests cover what the last two lines show.
 SLOW = (
     *("sb3_scripted", "sb3_invent_a_language"),
-    *("own_loss", "own_scorer", "own_baseline", "own_player", "own_pairing"),
-    *("study_in_python", "attribute_game", "start_from", "stop_and_extend"),
+    *("own_loss", "own_scorer", "own_baseline", "own_player", "own_pairing", "own_game"),
+    *("study_in_python", "attribute_game", "start_from", "stop_and_extend", "own_callback", "own_metric"),
 )
 
 

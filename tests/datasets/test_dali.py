@@ -41,6 +41,7 @@ def test_dali_shows_what_pillow_shows(tmp_path, gpu):
     assert np.abs(pillow.astype(int) - dali).mean((1, 2, 3)).max() < 1.5
 
 
+@pytest.mark.slow
 def test_a_run_decodes_by_dali_on_request(tmp_path, monkeypatch):
     data = write_folder(tmp_path / "data", 3, 14)
     monkeypatch.delattr(Views, "_render")

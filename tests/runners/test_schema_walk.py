@@ -72,6 +72,7 @@ ARRAYS = {"data.path": "arrays.npz", "data.arrays": {"features": "features", "la
 VALUES = {
     "seed": (1,),
     "device": ("cuda:99",),
+    "train.cuda_graphs": (True,),
     "precision": ("bf16",),
     "recipe": ("paper_agents",),
     "data.path": ("arrays.npz", {"data.arrays": ARRAYS["data.arrays"]}),
