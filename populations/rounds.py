@@ -88,6 +88,8 @@ class Rounds:
         self._kinds = [kinds.index(self.shapes[agent.speaker]) if agent.speaker else -1 for agent in agents]
         weights = max(sum(weight.numel() for weight in module.parameters()) for module in self.shapes)
         self._large = weights * schedule.batch_size >= LARGE_ROLE
+        # Once glibc has freed a block this large, it keeps a step's memory rather than have it cleared anew.
+        torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
     @property
     def threads(self) -> int:
