@@ -81,11 +81,11 @@ class SharedRounds(Rounds):
         """For each rank. A group is split only if its games do not depend on who is played together."""
         shares: list[Share] = [[] for _ in range(len(self._crew.helpers) + 1)]
         ours = [pair for pair in sorted(pairs) if self._is_ours(pair)]
-        groups = self.groups(sorted(set(pairs) - set(ours)), 1)
+        groups = self.groups(sorted(set(pairs) - set(ours)))
         staying = [
             group for group in (*groups, *([pair] for pair in ours)) if not all(map(self.travels, group))
         ]
-        shares[0], loose = staying[:], _flat(self.groups(list(filter(self.travels, ours)), 1))
+        shares[0], loose = staying[:], _flat(self.groups(list(filter(self.travels, ours))))
         for group in (group for group in groups if group not in staying):
             if self._draws or len(group) == 1:
                 min(shares, key=lambda share: len(_flat(share))).append(group)
